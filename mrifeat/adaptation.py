@@ -1,0 +1,173 @@
+"""Adapting an encoder to a few scans."""
+
+import copy
+import logging
+import re
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+
+from mrifeat.choices import Backbone, MethodName
+from mrifeat.dataset import Account, Data, Selection, collect_patches
+from mrifeat.encoder import FILE_NAME, Architecture, Encoder, Provenance, as_encoder
+from mrifeat.errors import require
+from mrifeat.hardware import DeviceLike, Precision, fast_dtype
+from mrifeat.patches import PatchSet
+from mrifeat.ranks import barrier, process_group, rank, world_size
+from mrifeat.recipe import METHODS, Recipe, load_recipe
+from mrifeat.runs import RunFolder
+from mrifeat.scans.discovery import as_paths
+from mrifeat.scans.source import ReadOptions
+from mrifeat.step import Step, start_head
+from mrifeat.storage import PathLike, as_path
+from mrifeat.training import Progress, train
+
+logger = logging.getLogger(__name__)
+
+# Few enough to finish in three minutes on two cores without bfloat16.
+_DEMO_STEPS = 30
+
+
+def training_selection(recipe: Recipe, anatomy: str | None, options: ReadOptions | None = None) -> Selection:
+    """The patches that `recipe` trains on."""
+    return Selection(
+        subjects=recipe.subjects,
+        slices=recipe.slices,
+        patches_per_slice=recipe.patches_per_slice,
+        seed=recipe.seed,
+        split="train",
+        anatomy=anatomy,
+        options=options or ReadOptions(),
+    )
+
+
+def _demo_patches(anatomy: str, selection: Selection) -> tuple[PatchSet, Account]:
+    from mrifeat.synthetic import NOTICE, write_synthetic_scans
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_synthetic_scans(Path(folder), anatomy, seed=selection.seed)
+        logger.warning(NOTICE)
+        return collect_patches(folder, replace(selection, subjects=None))
+
+
+def _start(recipe: Recipe, weights: PathLike | None, anchor: Encoder | PathLike | None) -> Encoder:
+    pretrained = METHODS[recipe.method].pretrained
+    if anchor is not None:
+        require(pretrained, "the baseline method starts from random weights: drop --anchor or choose another method")
+        require(weights is None, "got both --anchor and --weights: give one")
+        return copy.deepcopy(as_encoder(anchor)).requires_grad_()
+    architecture = Architecture(recipe.backbone, recipe.stem, recipe.head)
+    if pretrained:
+        return Encoder.pretrained(architecture, weights=weights, seed=recipe.seed)
+    return Encoder(architecture, seed=recipe.seed)
+
+
+def _optimizer(encoder: Encoder, recipe: Recipe) -> torch.optim.Optimizer:
+    parameters, rate, decay = encoder.parameters(), recipe.learning_rate, recipe.weight_decay
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(parameters, rate, momentum=recipe.momentum, weight_decay=decay, fused=True)
+    return torch.optim.AdamW(parameters, rate, betas=(recipe.momentum, 0.999), weight_decay=decay, fused=True)
+
+
+def adapt(
+    data: Data | None = None,
+    anatomy: str = "brain",
+    *,
+    out: PathLike | None = None,
+    config: PathLike | Recipe | None = None,
+    method: MethodName | None = None,
+    backbone: Backbone | None = None,
+    steps: int | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    weights: PathLike | None = None,
+    anchor: Encoder | PathLike | None = None,
+    device: DeviceLike = None,
+    precision: Precision = "auto",
+    options: ReadOptions | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Encoder:
+    """Adapt an ImageNet ResNet to a few fully sampled scans with Few-Max.
+
+    Args:
+        data: scan files or folders, a patch set, or a tensor of complex slices `(slices, H, W)`. None makes a
+            demo from synthetic scans.
+        anatomy: one word, stored in the encoder. Files that are plainly another anatomy are left out.
+        out: a folder for `encoder.safetensors`, `run.json` and checkpoints. None writes nothing.
+        config: `"paper"`, `"large"`, a TOML file or a `Recipe`. `method`, `backbone`, `steps`, `epochs` and
+            `seed` override it.
+        weights: a safetensors file of ImageNet weights, in place of the download.
+        anchor: an earlier encoder to start from, in place of ImageNet. It decides the architecture.
+        options: how to read formats that do not describe themselves.
+        resume: continue the run in `out`.
+        overwrite: replace the run in `out`.
+
+    Returns:
+        The encoder, on the CPU and in eval mode.
+    """
+    require(re.fullmatch(r"[\w-]+", anatomy), f"got anatomy {anatomy!r}: use one word, such as brain or knee")
+    require(out is not None or not resume, "resume needs the run's folder: pass out")
+    if data is None and steps is None and epochs is None:
+        steps = _DEMO_STEPS
+    recipe = load_recipe(config, method=method, backbone=backbone, steps=steps, epochs=epochs, seed=seed)
+    if not isinstance(data, torch.Tensor | PatchSet | None) and not hasattr(data, "shape"):
+        data = as_paths(data)
+        for path in data:
+            require(path.exists(), f"{path} does not exist: check the path")
+    run = None if out is None else RunFolder(as_path(out), FILE_NAME, resume, overwrite)
+
+    with process_group(device) as device:
+        if run:
+            run.claim()
+        encoder = _start(recipe, weights, anchor)
+        require(backbone in (None, encoder.architecture.backbone), f"the anchor is not a {backbone}: drop --backbone")
+        recipe = replace(recipe, **asdict(encoder.architecture))
+        settings = asdict(recipe) | {"anatomy": anatomy, "start": encoder.fingerprint()}
+        if run:
+            run.check_same(settings)
+        selection = training_selection(recipe, anatomy, options)
+        patches, account = _demo_patches(anatomy, selection) if data is None else collect_patches(data, selection)
+        settings["patches"] = patches.fingerprint()
+        if run and run.finished:
+            run.check_same(settings)
+            logger.info("%s has already finished.", run.path)
+            return Encoder.load(run.result)
+
+        dtype = fast_dtype(device, precision)
+        on_device = patches.to(device)
+        encoder.to(device)
+        if anchor is None:
+            start_head(encoder, on_device, recipe, dtype)
+        step = Step(encoder, on_device, recipe, dtype)
+        n_steps = recipe.epochs * step.per_epoch if recipe.steps is None else recipe.steps
+        hardware = {"device": str(device), "dtype": str(dtype).removeprefix("torch."), "processes": world_size()}
+        logger.info("Training %s for %d steps on %s in %s.", recipe.method, n_steps, device, hardware["dtype"])
+        optimizer = _optimizer(encoder, recipe)
+        history = train(
+            encoder, optimizer, step, steps=n_steps, warmup=recipe.warmup, run=run, settings=settings, progress=progress
+        )
+
+        optimizer.zero_grad()
+        encoder.cpu().eval()
+        encoder.provenance = Provenance(anatomy, data is None or encoder.provenance.demo, asdict(recipe))
+        if run and rank() == 0:
+            encoder.save(run.result)
+            summary = account.summary(patches) | {"anchor_subjects": adapted_on(anchor)}
+            record = {"settings": settings, "demo": encoder.provenance.demo, "data": summary, "hardware": hardware}
+            run.finish(record | {"encoder": encoder.fingerprint()} | history.summary())
+        barrier()
+    return encoder
+
+
+def adapted_on(encoder: Encoder | PathLike | None) -> list[str]:
+    """The subjects that an encoder file or its anchor saw, if a `run.json` lies beside it."""
+    if encoder is None or isinstance(encoder, Encoder):
+        return []
+    path = as_path(encoder).resolve()
+    run = RunFolder(path if path.is_dir() else path.parent, FILE_NAME)
+    data = run.record().get("data", {}) if run.has_record else {}
+    return [*data.get("subjects", []), *data.get("anchor_subjects", [])]

@@ -1,0 +1,112 @@
+"""torchvision's ResNets, cut down to a trunk that takes real and imaginary channels."""
+
+import copy
+from collections.abc import Mapping
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from mrifeat.choices import Backbone, Stem
+from mrifeat.errors import InputError
+from mrifeat.storage import PathLike, load_weights, read_tensors
+
+Module = TypeVar("Module", bound=nn.Module)
+
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class Trunk(nn.Module):
+    """A ResNet without its classifier. Its parameters keep torchvision's names."""
+
+    def __init__(self, backbone: Backbone, channels: int = 2) -> None:
+        import torchvision  # slow to import, and not needed until a network is built
+
+        super().__init__()
+        resnet = torchvision.models.get_model(backbone)
+        self.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
+        nn.init.kaiming_normal_(self.conv1.weight, mode="fan_out", nonlinearity="relu")
+        self.bn1: nn.Module = resnet.bn1
+        self.layer1, self.layer2, self.layer3, self.layer4 = resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4
+        self.widths = (64, *(resnet.fc.in_features // 2**halvings for halvings in (3, 2, 1, 0)))
+
+    def forward(self, channels: Tensor, depth: int = 4) -> list[Tensor]:
+        """The feature maps of the pooled stem and of the first `depth` stages, for `(N, 2, H, W)`."""
+        stem = self.bn1(self.conv1(channels.contiguous(memory_format=torch.channels_last)))
+        # Pooling and rectifying commute, and in this order there is a quarter as much to rectify.
+        maps = [nn.functional.max_pool2d(stem, 3, stride=2, padding=1).relu()]
+        for stage in range(1, depth + 1):
+            maps.append(getattr(self, f"layer{stage}")(maps[-1]))
+        return maps
+
+
+def _download(backbone: Backbone) -> str:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository, name = f"timm/{backbone}.tv_in1k", "model.safetensors"
+    cached = try_to_load_from_cache(repository, name)
+    try:
+        return cached if isinstance(cached, str) else hf_hub_download(repository, name)
+    except Exception as error:  # the hub's errors and its HTTP client's have no common base
+        raise InputError(
+            f"cannot download the ImageNet weights ({type(error).__name__}): fetch "
+            f"https://huggingface.co/{repository}/resolve/main/{name} on a machine with a network, and pass it as "
+            "--weights FILE"
+        ) from error
+
+
+def _two_channel(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The first layer for a grey image in [0, 1] on the real channel, with a quadrature channel beside it."""
+    mean, std = (torch.tensor(values)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_STD))
+    filters = weights["conv1.weight"] / std
+    real = filters.sum(1)
+    # Zero filters would be blind to error in quadrature, and equal ones to error along a diagonal.
+    signs = torch.tensor([1.0, -1.0]).repeat(len(real) // 2)[:, None, None]
+    # ImageNet's mean moves into the normalisation, so that padding is black like the air around a patient.
+    shifted = weights["bn1.running_mean"] + (filters * mean).sum((1, 2, 3))
+    return {"conv1.weight": torch.stack([real, signs * real], 1), "bn1.running_mean": shifted}
+
+
+def load_imagenet(trunk: Trunk, backbone: Backbone, stem: Stem, weights: PathLike | None = None) -> None:
+    """Give `trunk` the ImageNet weights, from a safetensors file or the Hugging Face hub."""
+    path = weights or _download(backbone)
+    colour = Trunk(backbone, channels=3)
+    load_weights(colour, {k: v for k, v in read_tensors(path)[0].items() if not k.startswith("fc.")}, path)
+    state = colour.state_dict()
+    trunk.load_state_dict(state | (_two_channel(state) if stem == "aligned" else {"conv1.weight": trunk.conv1.weight}))
+
+
+class FrozenConv(nn.Module):
+    """A convolution with its BatchNorm folded in. It has no parameters and no state, and follows its input's type."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, dtype: torch.dtype) -> None:
+        super().__init__()
+        assert norm.running_mean is not None
+        assert norm.running_var is not None
+        weight, bias = fuse_conv_bn_weights(
+            conv.weight, None, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        )
+        self.register_buffer("weight", weight.detach().to(dtype, memory_format=torch.channels_last), persistent=False)
+        self.register_buffer("bias", bias.detach().to(dtype), persistent=False)
+        self.stride, self.padding = conv.stride, conv.padding
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Convolve and normalise."""
+        return nn.functional.conv2d(features, self.weight.to(features), self.bias.to(features), self.stride, self.padding)
+
+
+def frozen(module: Module, dtype: torch.dtype = torch.float32) -> Module:
+    """A copy of `module` for inference, with each convolution and the BatchNorm after it made one `FrozenConv`."""
+    module = copy.deepcopy(module).eval().requires_grad_(False)
+    for parent in list(module.modules()):
+        children = list(parent.named_children())
+        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):  # noqa: RUF007
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, FrozenConv(conv, norm, dtype))
+                setattr(parent, norm_name, nn.Identity())
+    return module

@@ -1,0 +1,209 @@
+"""From whatever `--data` names to a patch set, with an account of what was used and what was not."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mrifeat.errors import InputError, require
+from mrifeat.patches import Origin, PatchSet
+from mrifeat.ranks import shared_map
+from mrifeat.scans.discovery import Found, Paths, Split, as_paths, find_scans
+from mrifeat.scans.scan import ScanError, ScanFile, reading
+from mrifeat.scans.source import ReadOptions
+
+logger = logging.getLogger(__name__)
+
+Data = Paths | Tensor | PatchSet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which patches to cut. A saved patch set is used as it is, less the excluded subjects.
+
+    Attributes:
+        subjects: at most this many, chosen by the seed. None takes all.
+        slices: central slices for each subject, shared among that subject's files.
+        each_file: take `slices` from every file instead.
+        split: which split folders to take from under a root.
+        anatomy: leave out files that are plainly another anatomy.
+        exclude: subjects to leave out.
+    """
+
+    subjects: int | None = None
+    slices: int = 10
+    patches_per_slice: int = 10
+    each_file: bool = False
+    seed: int = 0
+    split: Split | None = None
+    anatomy: str | None = None
+    exclude: Collection[str] = ()
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    def __post_init__(self) -> None:
+        for name in ("subjects", "slices", "patches_per_slice"):
+            value = getattr(self, name)
+            require(value is None or value >= 1, f"got {name} = {value}: it must be at least 1")
+        require(self.seed >= 0, f"got seed = {self.seed}: it must not be negative")
+
+
+@dataclass
+class Account:
+    """What reading came across besides patches."""
+
+    found: Found = field(default_factory=Found)
+    notes: Counter[str] = field(default_factory=Counter)
+    excluded: set[str] = field(default_factory=set)
+
+    def log(self) -> None:
+        """Tell the user what was passed over."""
+        if self.found.skipped:
+            logger.warning("Skipped %d unusable file(s):", len(self.found.skipped))
+        for error in self.found.skipped:
+            logger.warning("  %s", error)
+        if self.found.other_anatomy:
+            logger.info("Left out %d file(s) of another anatomy.", len(self.found.other_anatomy))
+        if self.excluded:
+            logger.info("Left out %d subject(s) that an encoder was adapted on.", len(self.excluded))
+        for note, count in self.notes.items():
+            logger.info("%d file(s): %s.", count, note)
+
+    def summary(self, patches: PatchSet) -> dict[str, Any]:
+        """The record for `run.json`. It names subjects and files."""
+        return {
+            "n_subjects": len(patches.subjects),
+            "n_slices": len(patches.origins),
+            "n_patches": len(patches),
+            "subjects": list(patches.subjects),
+            "files": list(dict.fromkeys(origin.file for origin in patches.origins)),
+            "skipped": {str(error.path): error.reason for error in self.found.skipped},
+            "other_anatomy": len(self.found.other_anatomy),
+            "notes": dict(self.notes),
+        }
+
+
+class Cut(NamedTuple):
+    """One file's patches, and what a user should know about it."""
+
+    patches: PatchSet
+    notes: tuple[str, ...]
+
+
+def cut_file(file: ScanFile, slices: Sequence[int], per_slice: int, seed: Sequence[int]) -> Cut | ScanError:
+    """Read `slices` of one file and cut patches from them. An unusable file gives its error."""
+    try:
+        scan = file.read(slices)
+        origins = [Origin(file.subject, str(file.path.absolute()), index, file.acquisition) for index in scan.slices]
+        with reading(file.path):
+            return Cut(PatchSet.cut(scan.images, origins, per_slice=per_slice, seed=seed), scan.notes)
+    except ScanError as error:
+        return error
+
+
+def _cut_subject(files: list[ScanFile], selection: Selection, number: int) -> list[Cut | ScanError]:
+    results: list[Cut | ScanError] = []
+    remaining = selection.slices
+    # Short files go first, so that longer ones can make up for them, and for any that fail.
+    for index, file in enumerate(sorted(files, key=lambda file: file.n_slices)):
+        share = selection.slices if selection.each_file else -(-remaining // (len(files) - index))
+        if share:
+            result = cut_file(file, file.central(share), selection.patches_per_slice, (selection.seed, number, index))
+            remaining -= len(result.patches.origins) if isinstance(result, Cut) else 0
+            results.append(result)
+    return results
+
+
+def _cut_scans(paths: list[Path], selection: Selection, account: Account) -> Iterator[PatchSet]:
+    found = find_scans(paths, split=selection.split, anatomy=selection.anatomy, options=selection.options)
+    account.found = found
+    groups = found.by_subject()
+    account.excluded |= groups.keys() & set(selection.exclude)
+    waiting = [(n, files) for n, (subject, files) in enumerate(groups.items()) if subject not in account.excluded]
+    wanted = selection.subjects or len(waiting)
+    if wanted < len(waiting):
+        waiting = [waiting[index] for index in np.random.default_rng(selection.seed).permutation(len(waiting))]
+    while wanted and waiting:
+        batch, waiting = waiting[:wanted], waiting[wanted:]
+        for results in shared_map(lambda job: _cut_subject(job[1], selection, job[0]), batch):
+            wanted -= any(isinstance(result, Cut) for result in results)
+            for result in results:
+                if isinstance(result, ScanError):
+                    found.skipped.append(result)
+                else:
+                    account.notes.update(result.notes)
+                    yield result.patches
+
+
+def _cut_tensor(images: Tensor, selection: Selection) -> Iterator[PatchSet]:
+    require(
+        images.ndim in (2, 3) and images.numel() and images.shape[-1] != 2,
+        f"got a tensor of shape {tuple(images.shape)}: pass complex slices, (slices, H, W)",
+    )
+    images = images.detach().to("cpu", torch.complex64).resolve_conj().reshape(-1, *images.shape[-2:])
+    require(images.isfinite().all(), "the tensor of slices has NaN or infinite values")
+    # Slices may come from scans of any scale, so each is judged against its own noise.
+    peaks = images.abs().amax((1, 2), keepdim=True)
+    origins = [Origin("tensor", "tensor", index) for index in range(len(images))]
+    try:
+        yield PatchSet.cut(
+            images / peaks.where(peaks > 0, 1), origins, per_slice=selection.patches_per_slice, seed=[selection.seed]
+        )
+    except InputError as error:
+        raise InputError(f"the tensor of slices {error}") from error
+
+
+def _without(sets: Iterable[PatchSet], exclude: Collection[str], account: Account) -> Iterator[PatchSet]:
+    for patches in sets:
+        account.excluded |= set(patches.subjects) & set(exclude)
+        kept = torch.tensor([subject not in exclude for subject in patches.subjects])[patches.subject_ids]
+        if kept.any():
+            yield patches if kept.all() else patches.select(kept)
+
+
+def is_patch_set(path: Path) -> bool:
+    """Whether `path` is a safetensors file, by its first bytes: `mrifeat patches` takes any file name."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(10)[8:] == b'{"'
+
+
+def stream_patches(data: Data, selection: Selection, account: Account) -> Iterator[PatchSet]:
+    """The patches of `data`, a file at a time. `account` fills as they come."""
+    if isinstance(data, np.ndarray | Tensor):
+        yield from _cut_tensor(torch.as_tensor(data), selection)
+        return
+    paths = [] if isinstance(data, PatchSet) else as_paths(data)
+    saved = [path for path in paths if is_patch_set(path)]
+    scans = [path for path in paths if path not in saved]
+    streams = [_without([data] if isinstance(data, PatchSet) else map(PatchSet.load, saved), selection.exclude, account)]
+    if scans or not (saved or isinstance(data, PatchSet)):
+        streams.append(_cut_scans(scans, selection, account))
+    empty = True
+    for stream in streams:
+        for patches in stream:
+            empty = False
+            yield patches
+    if empty:
+        require(not account.excluded, "every subject here was used to adapt an encoder: pass scans of other subjects")
+        account.found.nothing_usable()
+
+
+def collect_patches(data: Data, selection: Selection | None = None) -> tuple[PatchSet, Account]:
+    """Cut patches from scans or a tensor of complex slices, or load saved ones, and log what was found."""
+    selection = selection or Selection()
+    account = Account()
+    patches = PatchSet.join(stream_patches(data, selection, account))
+    n_subjects, n_slices = len(patches.subjects), len(patches.origins)
+    logger.info("Found %d subject(s), %d slices, %d patches.", n_subjects, n_slices, len(patches))
+    account.log()
+    if selection.subjects and (n_subjects < selection.subjects or n_slices < selection.subjects * selection.slices):
+        asked = f"{selection.subjects} subjects with {selection.slices} slices each"
+        logger.info("That is fewer than the %s asked for: using what there is.", asked)
+    return patches, account

@@ -1,0 +1,11 @@
+"""The error raised for anything that the caller can put right."""
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the cause and the remedy."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raise an `InputError` with `message` unless `condition` holds."""
+    if not condition:
+        raise InputError(message)

@@ -1,0 +1,89 @@
+"""Recipes: every setting of an adaptation. The defaults here are the default recipe."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from mrifeat.choices import Backbone, Head, MethodName, Optimizer, Stem
+from mrifeat.errors import require
+from mrifeat.settings import check_minimum, check_types, load_settings
+from mrifeat.storage import PathLike
+
+
+class Method(NamedTuple):
+    """One of the paper's label-free methods. `blends` of None means the recipe's number; 0 means two views."""
+
+    pretrained: bool
+    anchored: bool
+    blends: int | None
+
+
+METHODS: dict[str, Method] = {
+    "baseline": Method(pretrained=False, anchored=False, blends=0),
+    "finetune": Method(pretrained=True, anchored=False, blends=0),
+    "imix": Method(pretrained=True, anchored=False, blends=1),
+    "un-csg": Method(pretrained=True, anchored=True, blends=0),
+    "few-mix": Method(pretrained=True, anchored=True, blends=1),
+    "few-max": Method(pretrained=True, anchored=True, blends=None),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The settings of an adaptation. `docs/adapt.md` explains each."""
+
+    method: MethodName = "few-max"
+    seed: int = 0
+
+    subjects: int = 10
+    slices: int = 10
+    patches_per_slice: int = 10
+
+    backbone: Backbone = "resnet18"
+    stem: Stem = "aligned"
+    head: Head = "grid"
+    freeze_norm: bool = True
+
+    temperature: float = 0.07
+    blends: int = 4
+    alpha: float = 1.0
+    task_weight: float = 1.0
+
+    gain: float = 0.1
+    phase: float = 10.0
+    jitter: int = 16
+    flip: bool = True
+    shift: int = 0
+    noise: float = 0.0
+
+    epochs: int = 20
+    steps: int | None = None
+    batch_size: int = 64
+    optimizer: Optimizer = "adam"
+    learning_rate: float = 1e-4
+    momentum: float = 0.9
+    weight_decay: float = 0.0
+    warmup: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        check_minimum(self, 0, "seed", "gain", "phase", "jitter", "shift", "noise", "steps", "epochs")
+        check_minimum(self, 0, "momentum", "weight_decay", "warmup", "task_weight")
+        check_minimum(self, 0, "temperature", "alpha", "learning_rate", strict=True)
+        check_minimum(self, 1, "subjects", "slices", "patches_per_slice", "blends")
+        check_minimum(self, 2, "batch_size")
+        for name in ("gain", "momentum", "warmup"):
+            require(getattr(self, name) < 1, f"got {name} = {getattr(self, name)}: it must be below 1")
+
+    @property
+    def n_blends(self) -> int:
+        """How many CutMix blends the method draws for each patch."""
+        blends = METHODS[self.method].blends
+        return self.blends if blends is None else blends
+
+
+def load_recipe(config: PathLike | Recipe | None = None, **overrides: Any) -> Recipe:
+    """A recipe from a shipped config's name, a TOML file or another recipe, with the `overrides` that are not None."""
+    given = {name: value for name, value in overrides.items() if value is not None}
+    require(not {"steps", "epochs"} <= given.keys(), "got both steps and epochs: give one")
+    recipe = replace(config, **given) if isinstance(config, Recipe) else load_settings(Recipe, config, given)
+    return replace(recipe, steps=None) if "epochs" in given else recipe

@@ -1,0 +1,1 @@
+"""Finding scan files and reading them as complex slices."""

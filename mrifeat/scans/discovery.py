@@ -1,0 +1,121 @@
+"""Finding the scans under the paths that a user gives."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NoReturn
+
+from mrifeat.errors import InputError, require
+from mrifeat.scans.formats import is_scan
+from mrifeat.scans.scan import ScanError, ScanFile, open_scan
+from mrifeat.scans.source import ReadOptions
+from mrifeat.storage import PathLike, as_path
+
+Split = Literal["train", "val"]
+Paths = PathLike | Iterable[PathLike]
+
+_SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
+_SPLITS |= {"test": "test", "testing": "test", "challenge": "test"}
+_KNEE_ACQUISITIONS = {"CORPD_FBK", "CORPDFS_FBK"}
+_BRAIN_ACQUISITIONS = {"AXT1", "AXT1PRE", "AXT1POST", "AXT2", "AXFLAIR"}
+
+
+@dataclass
+class Found:
+    """The files whose headers were read, and those that were passed over."""
+
+    files: list[ScanFile] = field(default_factory=list)
+    skipped: list[ScanError] = field(default_factory=list)
+    other_anatomy: list[ScanError] = field(default_factory=list)
+
+    def by_subject(self) -> dict[str, list[ScanFile]]:
+        """The files of each subject, in the order found."""
+        groups: dict[str, list[ScanFile]] = {}
+        for file in self.files:
+            groups.setdefault(file.subject, []).append(file)
+        return groups
+
+    def nothing_usable(self) -> NoReturn:
+        """Raise the error for when no file could be used."""
+        errors = self.skipped + self.other_anatomy
+        more = f" ({len(errors) - 1} more skipped: `mrifeat inspect` lists them)" if len(errors) > 1 else ""
+        raise InputError(f"no usable scan: {errors[0]}{more}")
+
+
+def as_paths(paths: Paths) -> list[Path]:
+    """One path or several, as a list."""
+    return [as_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Scan files under `folder`, following links but never in a circle."""
+    real = folder.resolve()
+    if real in ancestors:
+        return
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from _walk(path, ancestors | {real}) if os.access(path, os.R_OK | os.X_OK) else ()
+        elif is_scan(path):
+            yield path
+
+
+def _split_of(relative: Path) -> str | None:
+    """The split that the innermost such folder names, as `multicoil_train` does."""
+    words = re.findall("[a-z]+", str(relative.parent).lower())
+    return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), None)
+
+
+def list_scans(paths: Paths, split: Split | None = None) -> list[Path]:
+    """The scan files under `paths`, each once. Under a root with split folders, only those of `split`."""
+    listed: dict[Path, Path] = {}
+    for root in as_paths(paths):
+        require(root.exists(), f"{root} does not exist: check the path")
+        files = list(_walk(root)) if root.is_dir() else [root]
+        require(files, f"no scan files in {root}: pass a folder that holds .h5 scans or another format that is read")
+        splits = [_split_of(file.relative_to(root)) for file in files]
+        if split and any(splits):
+            files = [file for file, name in zip(files, splits, strict=True) if name == split]
+            require(files, f"{root} has no {split} folder: pass the folder to use itself")
+        for file in files:
+            listed.setdefault(file.resolve(), file)
+    require(listed, "got no paths: pass a scan file or a folder")
+    return list(listed.values())
+
+
+def anatomy_of(file: ScanFile) -> str | None:
+    """`"brain"` or `"knee"` where the file plainly says so."""
+    words = set(re.findall("[a-z]+", file.path.name.lower()))
+    if file.acquisition in _KNEE_ACQUISITIONS:
+        return "knee"
+    if len(named := words & {"brain", "knee"}) == 1:
+        return named.pop()
+    return "brain" if file.acquisition in _BRAIN_ACQUISITIONS else None
+
+
+def find_scans(
+    paths: Paths, *, split: Split | None = None, anatomy: str | None = None, options: ReadOptions | None = None
+) -> Found:
+    """Read the header of every scan under `paths`.
+
+    Args:
+        paths: files, flat folders, split folders, or the root above split folders.
+        split: which split folders to take from under a root.
+        anatomy: leave out files that are plainly another anatomy.
+    """
+    found = Found()
+    for path in list_scans(paths, split):
+        try:
+            file = open_scan(path, options)
+        except ScanError as error:
+            found.skipped.append(error)
+            continue
+        actual = anatomy_of(file)
+        if anatomy and actual and actual != anatomy.lower():
+            found.other_anatomy.append(ScanError(path, f"is a {actual} scan, not {anatomy}: check --anatomy"))
+        else:
+            found.files.append(file)
+    return found

@@ -1,0 +1,59 @@
+"""fastMRI's knee and brain files, and sets in the same format such as M4Raw."""
+
+from pathlib import Path
+
+import h5py
+
+from mrifeat.errors import require
+from mrifeat.scans.hdf5 import check_dataset, open_hdf5, read_dataset, text
+from mrifeat.scans.header import Header
+from mrifeat.scans.source import ReadOptions, Source
+
+# No image axis is this short, so such an axis means another layout: coils or real/imaginary last.
+_MIN_MATRIX = 17
+
+
+def _crop(matrix: tuple[int, int], target: h5py.Dataset | None, header: Header) -> tuple[int, int] | None:
+    rows, columns = matrix
+    if target is not None:
+        shape = target.shape[-2:]
+    elif recon := header.matrix("reconSpace"):
+        shape = (columns, columns) if recon[1] > columns else recon[:2]
+    else:
+        return None
+    return min(shape[0], rows), min(shape[1], columns)
+
+
+def open_source(path: Path, options: ReadOptions) -> Source:
+    """Describe a fastMRI file. The format says everything, so `options` are not needed."""
+    with open_hdf5(path) as file:
+        kspace = file.get("kspace")
+        require(
+            isinstance(kspace, h5py.Dataset),
+            f"has no 'kspace' dataset, only {sorted(file)[:8]}: pass fastMRI or ISMRMRD raw data",
+        )
+        require(
+            kspace.dtype.kind == "c" and kspace.ndim in (3, 4) and min(kspace.shape[-2:]) >= _MIN_MATRIX,
+            f"has kspace of {kspace.dtype} {kspace.shape}, not fastMRI's complex (slices, [coils,] rows, columns): "
+            "reconstruct it with its own tools and pass the complex images",
+        )
+        check_dataset(kspace)
+        header = Header(text(file["ismrmrd_header"][()]) if "ismrmrd_header" in file else None)
+        trajectory = header.text("encoding/trajectory") or "cartesian"
+        require(trajectory == "cartesian", f"is {trajectory}: reconstruct it and pass the complex images")
+        n_slices, n_coils = len(kspace), kspace.shape[1] if kspace.ndim == 4 else 1
+        rows, columns = kspace.shape[-2:]
+        # Single-coil files store both targets, and only the first matches their k-space.
+        names = ("reconstruction_esc", "reconstruction_rss") if n_coils == 1 else ("reconstruction_rss",)
+        target = next((name for name in names if name in file), None)
+        return Source(
+            read=lambda index: read_dataset(path, "kspace", index).reshape(n_coils, rows, columns),
+            shape=(n_slices, n_coils, rows, columns),
+            domain="kspace",
+            crop=_crop((rows, columns), file[target] if target else None, header),
+            read_target=(lambda index: read_dataset(path, target, index)) if target else None,
+            subject=text(file.attrs.get("patient_id")),
+            acquisition=text(file.attrs.get("acquisition")),
+            pixel_size=header.pixel_size(),
+            masked="mask" in file and not file["mask"][()].all(),
+        )

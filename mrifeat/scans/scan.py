@@ -1,0 +1,206 @@
+"""One scan file: its description, and its slices as k-space or complex images."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mrifeat.errors import InputError, require
+from mrifeat.fourier import center_crop, to_kspace
+from mrifeat.scans.coils import combine_coils
+from mrifeat.scans.formats import open_source
+from mrifeat.scans.sampling import classify_sampling
+from mrifeat.scans.source import Array, Domain, ReadOptions, Source
+from mrifeat.storage import PathLike, as_path
+
+Slices = int | slice | Iterable[int] | None
+
+_UNDERSAMPLED = (
+    "is undersampled, so it is no source of patches or ground truth: use fully sampled scans (fastMRI's train "
+    "and val sets), or reconstruct it and pass the complex images"
+)
+
+
+class ScanError(InputError):
+    """A file that cannot be used, and why."""
+
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.reason}"
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report whatever goes wrong inside the block as a `ScanError` that names `path`."""
+    try:
+        yield
+    except ScanError:
+        raise
+    except InputError as error:
+        raise ScanError(path, str(error)) from error
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:  # each format's library has error types of its own for a damaged file
+        raise ScanError(path, f"cannot be read ({' '.join(str(error).split())}): copy or convert it again") from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scan:
+    """Complex slices of one file.
+
+    Attributes:
+        images: complex64 `(slices, H, W)`, at the file's own scale.
+        slices: their indices in the file.
+        notes: what a user should know, such as that the data has no phase.
+    """
+
+    images: Tensor
+    slices: tuple[int, ...]
+    path: Path
+    subject: str
+    acquisition: str | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ScanFile:
+    """A scan whose header has been read. Its methods read only the slices asked for."""
+
+    path: Path
+    subject: str
+    source: Source
+
+    @property
+    def acquisition(self) -> str | None:
+        """The protocol's name, where the file gives one."""
+        return self.source.acquisition
+
+    @property
+    def n_slices(self) -> int:
+        """How many slices the file holds."""
+        return self.source.shape[0]
+
+    @property
+    def n_coils(self) -> int:
+        """How many receive coils the file holds."""
+        return self.source.shape[1]
+
+    @property
+    def image_shape(self) -> tuple[int, int]:
+        """The height and width of its images."""
+        return self.source.crop or self.source.shape[2:]
+
+    def central(self, count: int) -> range:
+        """The indices of the middle `count` slices, or of all if there are fewer."""
+        count = min(count, self.n_slices)
+        first = (self.n_slices - count) // 2
+        return range(first, first + count)
+
+    def kspace(self, index: int) -> Tensor:
+        """One slice's centred k-space, complex64 `(coils, rows, columns)`, whether undersampled or not."""
+        with reading(self.path):
+            data = self._slice(self._indices(index)[0])
+        return data if self.source.domain == "kspace" else to_kspace(data)
+
+    def require_full(self, kspace: Tensor | None = None) -> None:
+        """Refuse a file that is declared undersampled, or whose slice `kspace` is."""
+        if self.source.masked or (kspace is not None and classify_sampling(kspace) == "undersampled"):
+            raise ScanError(self.path, _UNDERSAMPLED)
+
+    def read(self, slices: Slices = None) -> Scan:
+        """The coil-combined complex images of `slices` (by default all)."""
+        self.require_full()
+        notes = set()
+        with reading(self.path):
+            indices = self._indices(slices)
+            images = torch.empty((len(indices), *self.image_shape), dtype=torch.complex64)
+            for image, index in zip(images, indices, strict=True):
+                data = self._slice(index)
+                if self.source.domain == "kspace":
+                    sampling = classify_sampling(data)
+                    require(sampling != "undersampled", _UNDERSAMPLED)
+                    if sampling == "partial Fourier":
+                        notes.add("one-sided (partial Fourier) k-space")
+                    image[:] = combine_coils(data, self.image_shape)
+                elif self.n_coils == 1:
+                    image[:] = center_crop(data[0], self.image_shape)
+                else:
+                    image[:] = combine_coils(to_kspace(data), self.image_shape)
+        if not images.imag.any():
+            notes.add("magnitude only, no phase")
+        return Scan(
+            images=images,
+            slices=indices,
+            path=self.path,
+            subject=self.subject,
+            acquisition=self.acquisition,
+            notes=tuple(sorted(notes)),
+        )
+
+    def target(self) -> Tensor:
+        """The magnitude reference `(slices, H, W)`: the stored one, or else that of the combined images."""
+        self.require_full()
+        if self.source.read_target is None:
+            return self.read().images.abs()
+        with reading(self.path):
+            target = np.stack([self.source.read_target(index) for index in range(self.n_slices)])
+            return _finite(target.astype(np.float32), "its target")
+
+    def _slice(self, index: int) -> Tensor:
+        data = self.source.read(index)
+        return _finite(np.require(data, np.complex64, ["C", "W", "E"]), f"slice {index}")
+
+    def _indices(self, slices: Slices) -> tuple[int, ...]:
+        every = range(self.n_slices)
+        if slices is None or isinstance(slices, slice):
+            chosen = list(every[slices or slice(None)])
+        else:
+            chosen = [operator.index(index) for index in (slices if isinstance(slices, Iterable) else [slices])]
+        valid = chosen and all(-len(every) <= index < len(every) for index in chosen)
+        require(valid, f"has slices 0 to {len(every) - 1}, but {slices} was asked for")
+        return tuple(every[index] for index in chosen)
+
+
+def _finite(array: Array, what: str) -> Tensor:
+    require(np.isfinite(array.view(np.float32)).all(), f"has NaN or infinite values in {what}: export it again")
+    return torch.from_numpy(array)
+
+
+def open_scan(path: PathLike, options: ReadOptions | None = None) -> ScanFile:
+    """Read a scan's header. A file that names no subject is its own subject."""
+    path = as_path(path)
+    with reading(path):
+        require(not path.is_dir(), "is a folder: pass one scan file")
+        require(path.exists(), "does not exist: check the path")
+        source = open_source(path, options or ReadOptions())
+    return ScanFile(path, source.subject or str(path.resolve()), source)
+
+
+def read_scan(
+    path: PathLike,
+    slices: Slices = None,
+    *,
+    domain: Domain | None = None,
+    key: str | None = None,
+    axes: str | None = None,
+) -> Scan:
+    """Read a fully sampled scan as complex slices, combining its coils with ESPIRiT.
+
+    Args:
+        slices: an index, a `slice` or several indices. By default all.
+        domain: `"kspace"` or `"image"`, for formats that do not say which they hold.
+        key: the variable to read, in a file that holds several.
+        axes: the array's axes in order, such as `"rows,columns,coils"`.
+
+    Raises:
+        ValueError: the file is missing, damaged, ambiguous or undersampled.
+    """
+    return open_scan(path, ReadOptions(domain=domain, key=key, axes=axes)).read(slices)

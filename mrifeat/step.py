@@ -1,0 +1,127 @@
+"""One step of adaptation: a batch's views, and the loss of any of the paper's methods on them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mrifeat.augment import add_noise, draw_blends, flip, move, scale_and_turn
+from mrifeat.backbone import frozen
+from mrifeat.encoder import Encoder, seeded
+from mrifeat.errors import require
+from mrifeat.filters import magnitude
+from mrifeat.hardware import autocast
+from mrifeat.heads import GridHead
+from mrifeat.objective import contrastive_loss, max_task_loss
+from mrifeat.patches import PatchSet
+from mrifeat.ranks import shared_batch, world_size
+from mrifeat.recipe import METHODS, Recipe
+from mrifeat.training import parallel
+
+_HEAD_SAMPLES = 4096
+_ORDER, _VIEWS, _HEAD = range(3)  # separate random streams
+
+
+def _norms(encoder: Encoder) -> list[nn.BatchNorm2d]:
+    return [module for module in encoder.modules() if isinstance(module, nn.BatchNorm2d)]
+
+
+@contextmanager
+def untracked(encoder: Encoder) -> Iterator[None]:
+    """Leave BatchNorm's running statistics as they are, whatever passes through inside the block."""
+    for norm in _norms(encoder):
+        norm.track_running_stats = False
+    try:
+        yield
+    finally:
+        for norm in _norms(encoder):
+            norm.track_running_stats = True
+
+
+def _grey(channels: Tensor) -> Tensor:
+    """The magnitude on the real channel: the kind of image that ImageNet weights know."""
+    return nn.functional.pad(magnitude(channels), (0, 0, 0, 0, 0, 1))
+
+
+def _draw_crops(patches: PatchSet, indices: Tensor, recipe: Recipe, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """Fresh positions near the patches at `indices`, and the flips to give them."""
+    positions = move(patches.positions[indices.to(patches.positions.device)], rng, recipe.jitter)
+    return positions, torch.from_numpy(rng.random((3, len(indices))) < 0.5 * recipe.flip)
+
+
+@torch.no_grad()
+def start_head(encoder: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> None:
+    """Start a grid head from the principal components of the trunk's features of magnitude patches."""
+    if not isinstance(encoder.head, GridHead):
+        return
+    rng = np.random.default_rng([recipe.seed, _HEAD])
+    network = frozen(encoder, dtype)
+    pooled = []
+    for indices in torch.from_numpy(rng.integers(len(patches), size=min(_HEAD_SAMPLES, 4 * len(patches)))).split(64):
+        positions, flips = _draw_crops(patches, indices, recipe, rng)
+        pooled.append(network.pooled(_grey(network.prepare(flip(patches.crop(positions), flips))).to(dtype)))
+    with seeded(recipe.seed):
+        encoder.head.start_from(torch.cat(pooled))
+
+
+class Step:
+    """The loss of each step. All randomness comes from the recipe's seed and the step's number.
+
+    The anchor is a frozen copy of `student` as it is when this is made.
+    """
+
+    def __init__(self, student: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> None:
+        method = METHODS[recipe.method]
+        self.student, self.patches, self.recipe, self.dtype = student, patches, recipe, dtype
+        self.anchor = frozen(student, dtype) if method.anchored else None
+        # Random weights have no statistics worth keeping.
+        student.train(not (recipe.freeze_norm and method.pretrained))
+        self.trained = parallel(student)
+        self.batch_size = min(recipe.batch_size, len(patches)) // world_size() * world_size()
+        require(self.batch_size >= 2, f"{len(patches)} patch(es) are too few to contrast: use more or larger scans")
+        self.per_epoch = len(patches) // self.batch_size
+
+    def __call__(self, step: int) -> Tensor:
+        recipe = self.recipe
+        rng = np.random.default_rng([recipe.seed, _VIEWS, step])
+        epoch, batch = divmod(step, self.per_epoch)
+        order = np.random.default_rng([recipe.seed, _ORDER, epoch]).permutation(len(self.patches))
+        indices = torch.from_numpy(order[batch * self.batch_size : (batch + 1) * self.batch_size])
+        positions, flips = _draw_crops(self.patches, indices, recipe, rng)
+
+        student = partial(self._features, self.trained)
+        view = self._view(positions, flips, rng)
+        features = student(view)
+        if recipe.n_blends:
+            blends = draw_blends(rng, recipe.n_blends, view, recipe.alpha)
+            loss = max_task_loss(student, self._score, view, features, blends, recipe.temperature)
+        else:
+            other = student(self._view(positions, flips, rng))
+            loss = contrastive_loss(features, other, recipe.temperature)
+            loss = (loss + contrastive_loss(other, features, recipe.temperature)) / 2
+        loss = recipe.task_weight * loss
+        if self.anchor:
+            if self.student.architecture.stem == "aligned":
+                view = _grey(self.student.prepare(flip(self.patches.crop(positions), flips)))
+            loss = loss + contrastive_loss(features, self._features(self.anchor, view), recipe.temperature)
+        return loss.mean()
+
+    def _view(self, positions: Tensor, flips: Tensor, rng: np.random.Generator) -> Tensor:
+        """Scaling and turning come before the gain and the phase, which they would undo."""
+        recipe = self.recipe
+        patches = flip(self.patches.crop(move(positions, rng, recipe.shift)), flips)
+        if recipe.noise:
+            level = torch.from_numpy(rng.uniform(0, recipe.noise, (len(patches), 1, 1))).float()
+            patches = add_noise(patches, rng, level.to(patches.device))
+        return scale_and_turn(self.student.prepare(patches), rng, gain=recipe.gain, phase=recipe.phase)
+
+    def _features(self, network: nn.Module, view: Tensor) -> Tensor:
+        with autocast(view.device, self.dtype):
+            return shared_batch(network, view.to(self.dtype))
+
+    def _score(self, view: Tensor) -> Tensor:
+        with untracked(self.student):
+            return self._features(self.student, view)
