@@ -19,7 +19,7 @@ from mrifeat.ranks import barrier, process_group, rank, world_size
 from mrifeat.recipe import METHODS, Recipe, load_recipe
 from mrifeat.runs import RunFolder
 from mrifeat.scans.discovery import as_paths
-from mrifeat.scans.source import ReadOptions
+from mrifeat.scans.options import ReadOptions
 from mrifeat.step import Step, start_head
 from mrifeat.storage import PathLike, as_path
 from mrifeat.training import Progress, train
@@ -156,7 +156,7 @@ def adapt(
         encoder.provenance = Provenance(anatomy, data is None or encoder.provenance.demo, asdict(recipe))
         if run and rank() == 0:
             encoder.save(run.result)
-            summary = account.summary(patches) | {"anchor_subjects": adapted_on(anchor)}
+            summary = account.summary(patches) | {"seen_by_anchor": adapted_on(anchor)}
             record = {"settings": settings, "demo": encoder.provenance.demo, "data": summary, "hardware": hardware}
             run.finish(record | {"encoder": encoder.fingerprint()} | history.summary())
         barrier()
@@ -164,10 +164,10 @@ def adapt(
 
 
 def adapted_on(encoder: Encoder | PathLike | None) -> list[str]:
-    """The subjects that an encoder file or its anchor saw, if a `run.json` lies beside it."""
+    """The subjects and slice checksums that an encoder file or its anchor saw, if a `run.json` lies beside it."""
     if encoder is None or isinstance(encoder, Encoder):
         return []
     path = as_path(encoder).resolve()
     run = RunFolder(path if path.is_dir() else path.parent, FILE_NAME)
     data = run.record().get("data", {}) if run.has_record else {}
-    return [*data.get("subjects", []), *data.get("anchor_subjects", [])]
+    return [name for key in ("subjects", "checksums", "seen_by_anchor") for name in data.get(key, [])]

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import TypeVar
 
 import torch
@@ -100,13 +101,33 @@ class FrozenConv(nn.Module):
         return nn.functional.conv2d(features, self.weight.to(features), self.bias.to(features), self.stride, self.padding)
 
 
+class FrozenLinear(nn.Module):
+    """A linear layer with no parameters and no state, which follows its input's type."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.register_buffer("weight", linear.weight.detach(), persistent=False)
+        self.register_buffer("bias", linear.bias.detach(), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Apply the layer."""
+        return nn.functional.linear(features, self.weight.to(features), self.bias.to(features))
+
+
 def frozen(module: Module, dtype: torch.dtype = torch.float32) -> Module:
-    """A copy of `module` for inference, with each convolution and the BatchNorm after it made one `FrozenConv`."""
+    """A copy of `module` for inference, with BatchNorm folded in and nothing in `parameters()` or `state_dict()`."""
     module = copy.deepcopy(module).eval().requires_grad_(False)
     for parent in list(module.modules()):
+        for name, buffer in list(parent.named_buffers(recurse=False)):
+            parent.register_buffer(name, buffer, persistent=False)
         children = list(parent.named_children())
-        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):  # noqa: RUF007
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(parent, conv_name, FrozenConv(conv, norm, dtype))
-                setattr(parent, norm_name, nn.Identity())
+        for (name, child), (next_name, norm) in zip_longest(children, children[1:], fillvalue=("", None)):
+            if isinstance(child, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, name, FrozenConv(child, norm, dtype))
+                setattr(parent, next_name, nn.Identity())
+            elif isinstance(child, nn.Linear):
+                setattr(parent, name, FrozenLinear(child))
     return module

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,12 +16,15 @@ from mrifeat.errors import InputError, require
 from mrifeat.patches import Origin, PatchSet
 from mrifeat.ranks import shared_map
 from mrifeat.scans.discovery import Found, Paths, Split, as_paths, find_scans
-from mrifeat.scans.scan import ScanError, ScanFile, reading
-from mrifeat.scans.source import ReadOptions
+from mrifeat.scans.scan import Scan, ScanError, ScanFile, reading
+from mrifeat.scans.options import ReadOptions
+from mrifeat.storage import digest
 
 logger = logging.getLogger(__name__)
 
 Data = Paths | Tensor | PatchSet
+
+_NAMED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +37,7 @@ class Selection:
         each_file: take `slices` from every file instead.
         split: which split folders to take from under a root.
         anatomy: leave out files that are plainly another anatomy.
-        exclude: subjects to leave out.
+        exclude: subjects to leave out, by name or by the checksum of any of their slices.
     """
 
     subjects: int | None = None
@@ -65,8 +69,10 @@ class Account:
         """Tell the user what was passed over."""
         if self.found.skipped:
             logger.warning("Skipped %d unusable file(s):", len(self.found.skipped))
-        for error in self.found.skipped:
+        for error in self.found.skipped[:_NAMED]:
             logger.warning("  %s", error)
+        if len(self.found.skipped) > _NAMED:
+            logger.warning("  and more, which `mrifeat inspect` lists")
         if self.found.other_anatomy:
             logger.info("Left out %d file(s) of another anatomy.", len(self.found.other_anatomy))
         if self.excluded:
@@ -81,6 +87,7 @@ class Account:
             "n_slices": len(patches.origins),
             "n_patches": len(patches),
             "subjects": list(patches.subjects),
+            "checksums": [origin.checksum for origin in patches.origins if origin.checksum],
             "files": list(dict.fromkeys(origin.file for origin in patches.origins)),
             "skipped": {str(error.path): error.reason for error in self.found.skipped},
             "other_anatomy": len(self.found.other_anatomy),
@@ -95,13 +102,18 @@ class Cut(NamedTuple):
     notes: tuple[str, ...]
 
 
+def origins_of(scan: Scan) -> list[Origin]:
+    """Where each of a scan's slices came from."""
+    pairs = zip(scan.slices, scan.checksums, strict=True)
+    return [Origin(scan.subject, str(scan.path.absolute()), index, scan.acquisition, mark) for index, mark in pairs]
+
+
 def cut_file(file: ScanFile, slices: Sequence[int], per_slice: int, seed: Sequence[int]) -> Cut | ScanError:
     """Read `slices` of one file and cut patches from them. An unusable file gives its error."""
     try:
         scan = file.read(slices)
-        origins = [Origin(file.subject, str(file.path.absolute()), index, file.acquisition) for index in scan.slices]
         with reading(file.path):
-            return Cut(PatchSet.cut(scan.images, origins, per_slice=per_slice, seed=seed), scan.notes)
+            return Cut(PatchSet.cut(scan.images, origins_of(scan), per_slice=per_slice, seed=seed), scan.notes)
     except ScanError as error:
         return error
 
@@ -149,7 +161,7 @@ def _cut_tensor(images: Tensor, selection: Selection) -> Iterator[PatchSet]:
     require(images.isfinite().all(), "the tensor of slices has NaN or infinite values")
     # Slices may come from scans of any scale, so each is judged against its own noise.
     peaks = images.abs().amax((1, 2), keepdim=True)
-    origins = [Origin("tensor", "tensor", index) for index in range(len(images))]
+    origins = [Origin("tensor", "tensor", index, None, digest({"": image})) for index, image in enumerate(images)]
     try:
         yield PatchSet.cut(
             images / peaks.where(peaks > 0, 1), origins, per_slice=selection.patches_per_slice, seed=[selection.seed]
@@ -160,8 +172,8 @@ def _cut_tensor(images: Tensor, selection: Selection) -> Iterator[PatchSet]:
 
 def _without(sets: Iterable[PatchSet], exclude: Collection[str], account: Account) -> Iterator[PatchSet]:
     for patches in sets:
-        account.excluded |= set(patches.subjects) & set(exclude)
-        kept = torch.tensor([subject not in exclude for subject in patches.subjects])[patches.subject_ids]
+        account.excluded |= {o.subject for o in patches.origins if o.subject in exclude or o.checksum in exclude}
+        kept = torch.tensor([subject not in account.excluded for subject in patches.subjects])[patches.subject_ids]
         if kept.any():
             yield patches if kept.all() else patches.select(kept)
 
@@ -182,14 +194,13 @@ def stream_patches(data: Data, selection: Selection, account: Account) -> Iterat
     paths = [] if isinstance(data, PatchSet) else as_paths(data)
     saved = [path for path in paths if is_patch_set(path)]
     scans = [path for path in paths if path not in saved]
-    streams = [_without([data] if isinstance(data, PatchSet) else map(PatchSet.load, saved), selection.exclude, account)]
+    streams: list[Iterable[PatchSet]] = [[data] if isinstance(data, PatchSet) else map(PatchSet.load, saved)]
     if scans or not (saved or isinstance(data, PatchSet)):
         streams.append(_cut_scans(scans, selection, account))
     empty = True
-    for stream in streams:
-        for patches in stream:
-            empty = False
-            yield patches
+    for patches in _without(chain(*streams), set(selection.exclude), account):
+        empty = False
+        yield patches
     if empty:
         require(not account.excluded, "every subject here was used to adapt an encoder: pass scans of other subjects")
         account.found.nothing_usable()

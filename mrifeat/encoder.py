@@ -88,8 +88,9 @@ class Encoder(nn.Module):
         return multiply(channels, unturning(channels)) if self.architecture.stem == "aligned" else channels
 
     def pooled(self, channels: Tensor) -> Tensor:
-        """What the head sees of prepared input, in the head's own type."""
-        return self.head.pool(self.trunk(channels)).to(next(self.head.parameters()).dtype)
+        """What the head sees of prepared input, in at least float32."""
+        pooled = self.head.pool(self.trunk(channels))
+        return pooled.to(torch.promote_types(pooled.dtype, torch.float32))
 
     def forward(self, channels: Tensor) -> Tensor:
         """Unit vectors `(N, 128)` for prepared input, with gradients. `embed` is the call for patches."""

@@ -41,7 +41,7 @@ class GridHead(nn.Module):
 
     def forward(self, pooled: Tensor) -> Tensor:
         """`(N, 128)`, not yet of unit length."""
-        features: Tensor = self.linear((pooled - self.centre) * self.scale)
+        features: Tensor = self.linear((pooled - self.centre.to(pooled)) * self.scale.to(pooled))
         return features
 
     @torch.no_grad()

@@ -17,12 +17,13 @@ FORMAT = Format("patch set", 1)
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a slice came from."""
+    """Where a slice came from. Its checksum identifies it wherever its file has moved."""
 
     subject: str
     file: str
     slice: int
     acquisition: str | None = None
+    checksum: str = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import math
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +67,24 @@ def write_text(path: PathLike, text: str) -> None:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
+def _plain(value: Any) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        return _plain(asdict(value))
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def to_json(value: object) -> str:
+    """Indented JSON, with dataclasses as objects and null for numbers that JSON cannot hold."""
+    return json.dumps(_plain(value), indent=2, default=str)
+
+
 def write_json(path: PathLike, value: object) -> None:
-    """Write indented JSON atomically."""
-    write_text(path, json.dumps(value, indent=2) + "\n")
+    """Write `to_json(value)` atomically."""
+    write_text(path, to_json(value) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -3,8 +3,11 @@
 Sensitivities are smooth, so sigpy's ESPIRiT runs on a coarse grid and its maps are interpolated.
 """
 
+from functools import cache
+
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from mrifeat.fourier import center_crop, to_image
@@ -13,6 +16,8 @@ CALIBRATION = 24
 _GRID = 32
 _MIN_COILS, _MAX_COILS = 8, 16
 _KEPT_ENERGY = 0.995
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def _calibration(kspace: Tensor, width: int, *, follow_peak: bool = False) -> Tensor:
@@ -50,7 +55,7 @@ def _interpolation(size: int, kept: int) -> Tensor:
     pixels = torch.arange(kept) + (size - kept) // 2
     position = (pixels - size // 2) * (_GRID / size) + _GRID // 2
     distance = (position[:, None] - torch.arange(_GRID) + _GRID / 2) % _GRID - _GRID / 2
-    return (1 - distance.abs()).clamp(min=0).to(torch.complex64)
+    return (1 - distance.abs()).clamp(min=0)
 
 
 def estimate_maps(
@@ -76,11 +81,13 @@ def estimate_maps(
 
     padded = sigpy.resize(calibration.numpy(), (n_coils, _GRID, _GRID))
     kernel = min(5, max(width // 3, 2))
-    with np.errstate(invalid="ignore", divide="ignore"):  # points with no signal divide zero by zero
+    # NumPy's idle threads would spin against torch's, and points with no signal divide zero by zero.
+    with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(invalid="ignore", divide="ignore"):
         coarse = EspiritCalib(padded, calib_width=width, kernel_width=kernel, crop=0, max_iter=20, show_pbar=False).run()
-    maps = _interpolation(rows, crop[0]) @ torch.from_numpy(np.nan_to_num(coarse)) @ _interpolation(columns, crop[1]).T
-    power = (maps.real.square() + maps.imag.square()).sum(0)
-    return maps * torch.where(power > 0, power.rsqrt(), 0)
+    parts = torch.view_as_real(torch.from_numpy(np.nan_to_num(coarse))).movedim(-1, 0)
+    parts = _interpolation(rows, crop[0]) @ (parts @ _interpolation(columns, crop[1]).T)
+    power = parts.square().sum((0, 1))
+    return torch.complex(*(parts * torch.where(power > 0, power.rsqrt(), 0)))
 
 
 def combine_coils(kspace: Tensor, crop: tuple[int, int]) -> Tensor:

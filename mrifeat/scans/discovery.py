@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NoReturn
 
 from mrifeat.errors import InputError, require
-from mrifeat.scans.formats import is_scan
+from mrifeat.scans.formats import is_scan, main_file
 from mrifeat.scans.scan import ScanError, ScanFile, open_scan
-from mrifeat.scans.source import ReadOptions
+from mrifeat.scans.options import ReadOptions
+from mrifeat.sheets import read_sheet
 from mrifeat.storage import PathLike, as_path
 
 Split = Literal["train", "val"]
@@ -75,12 +76,12 @@ def list_scans(paths: Paths, split: Split | None = None) -> list[Path]:
     for root in as_paths(paths):
         require(root.exists(), f"{root} does not exist: check the path")
         files = list(_walk(root)) if root.is_dir() else [root]
-        require(files, f"no scan files in {root}: pass a folder that holds .h5 scans or another format that is read")
+        require(files, f"no scan files in {root}: pass a folder that holds .h5, .cfl, .mat, .npy or .nii files (dcm2niix converts DICOM)")
         splits = [_split_of(file.relative_to(root)) for file in files]
         if split and any(splits):
             files = [file for file, name in zip(files, splits, strict=True) if name == split]
             require(files, f"{root} has no {split} folder: pass the folder to use itself")
-        for file in files:
+        for file in map(main_file, files):
             listed.setdefault(file.resolve(), file)
     require(listed, "got no paths: pass a scan file or a folder")
     return list(listed.values())
@@ -96,6 +97,11 @@ def anatomy_of(file: ScanFile) -> str | None:
     return "brain" if file.acquisition in _BRAIN_ACQUISITIONS else None
 
 
+def name_subjects(files: list[Path], options: ReadOptions | None) -> dict[Path, str]:
+    """The subjects that the user's CSV, if there is one, gives to `files`."""
+    return read_sheet(options.subjects, "subject", files) if options and options.subjects else {}
+
+
 def find_scans(
     paths: Paths, *, split: Split | None = None, anatomy: str | None = None, options: ReadOptions | None = None
 ) -> Found:
@@ -106,8 +112,11 @@ def find_scans(
         split: which split folders to take from under a root.
         anatomy: leave out files that are plainly another anatomy.
     """
-    found = Found()
-    for path in list_scans(paths, split):
+    found, paths = Found(), as_paths(paths)
+    listed = list_scans(paths, split)
+    # One CSV may cover every split.
+    subjects = name_subjects(list_scans(paths) if options and options.subjects else [], options)
+    for path in listed:
         try:
             file = open_scan(path, options)
         except ScanError as error:
@@ -117,5 +126,5 @@ def find_scans(
         if anatomy and actual and actual != anatomy.lower():
             found.other_anatomy.append(ScanError(path, f"is a {actual} scan, not {anatomy}: check --anatomy"))
         else:
-            found.files.append(file)
+            found.files.append(replace(file, subject=subjects.get(path, file.subject)))
     return found

@@ -16,6 +16,12 @@ def open_hdf5(path: Path) -> h5py.File:
     return h5py.File(path, "r", locking=False)
 
 
+def is_ismrmrd(path: Path) -> bool:
+    """Whether some group holds an ISMRMRD header."""
+    with open_hdf5(path) as file:
+        return any(isinstance(item, h5py.Group) and "xml" in item for item in file.values())
+
+
 def read_dataset(path: Path, name: str, index: Any) -> Array:
     """Read `index` of one dataset, leaving no file open."""
     with open_hdf5(path) as file:

@@ -5,6 +5,8 @@ fastMRI's headers do not follow the schema closely enough for a validating parse
 
 from xml.etree import ElementTree
 
+from mrifeat.errors import require
+
 
 class Header:
     """Look-ups by path that ignore namespaces. An absent header answers None to everything."""
@@ -31,3 +33,8 @@ class Header:
         matrix = self.matrix("reconSpace")
         x, y = (self.number(f"encoding/reconSpace/fieldOfView_mm/{axis}") for axis in "xy")
         return (x / matrix[0], y / matrix[1]) if matrix and x and y else None
+
+    def require_cartesian(self) -> None:
+        """Refuse any other trajectory."""
+        trajectory = self.text("encoding/trajectory") or "cartesian"
+        require(trajectory == "cartesian", f"is {trajectory}, not Cartesian: reconstruct it and pass the complex images")

@@ -1,7 +1,8 @@
 """One scan file: its description, and its slices as k-space or complex images."""
 
+import hashlib
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,17 +14,13 @@ from torch import Tensor
 from mrifeat.errors import InputError, require
 from mrifeat.fourier import center_crop, to_kspace
 from mrifeat.scans.coils import combine_coils
-from mrifeat.scans.formats import open_source
-from mrifeat.scans.sampling import classify_sampling
-from mrifeat.scans.source import Array, Domain, ReadOptions, Source
+from mrifeat.scans.formats import main_file, open_source
+from mrifeat.scans.sampling import UNDERSAMPLED, classify_sampling
+from mrifeat.scans.options import Domain, ReadOptions
+from mrifeat.scans.source import Array, Source
 from mrifeat.storage import PathLike, as_path
 
 Slices = int | slice | Iterable[int] | None
-
-_UNDERSAMPLED = (
-    "is undersampled, so it is no source of patches or ground truth: use fully sampled scans (fastMRI's train "
-    "and val sets), or reconstruct it and pass the complex images"
-)
 
 
 class ScanError(InputError):
@@ -59,11 +56,13 @@ class Scan:
     Attributes:
         images: complex64 `(slices, H, W)`, at the file's own scale.
         slices: their indices in the file.
+        checksums: of each slice as stored, to know it again after its file has moved.
         notes: what a user should know, such as that the data has no phase.
     """
 
     images: Tensor
     slices: tuple[int, ...]
+    checksums: tuple[str, ...]
     path: Path
     subject: str
     acquisition: str | None
@@ -104,29 +103,29 @@ class ScanFile:
         first = (self.n_slices - count) // 2
         return range(first, first + count)
 
-    def kspace(self, index: int) -> Tensor:
-        """One slice's centred k-space, complex64 `(coils, rows, columns)`, whether undersampled or not."""
+    def kspace(self, slices: Slices = None) -> Iterator[Tensor]:
+        """Each slice's centred k-space, complex64 `(coils, rows, columns)`, whether undersampled or not."""
         with reading(self.path):
-            data = self._slice(self._indices(index)[0])
-        return data if self.source.domain == "kspace" else to_kspace(data)
+            for data in self._slices(self._indices(slices)):
+                yield data if self.source.domain == "kspace" else to_kspace(data)
 
     def require_full(self, kspace: Tensor | None = None) -> None:
         """Refuse a file that is declared undersampled, or whose slice `kspace` is."""
         if self.source.masked or (kspace is not None and classify_sampling(kspace) == "undersampled"):
-            raise ScanError(self.path, _UNDERSAMPLED)
+            raise ScanError(self.path, UNDERSAMPLED)
 
     def read(self, slices: Slices = None) -> Scan:
         """The coil-combined complex images of `slices` (by default all)."""
         self.require_full()
-        notes = set()
+        notes, checksums = set(self.source.notes), []
         with reading(self.path):
             indices = self._indices(slices)
             images = torch.empty((len(indices), *self.image_shape), dtype=torch.complex64)
-            for image, index in zip(images, indices, strict=True):
-                data = self._slice(index)
+            for image, data in zip(images, self._slices(indices), strict=True):
+                checksums.append(hashlib.sha256(data.numpy().ravel()[::7].tobytes()).hexdigest()[:16])
                 if self.source.domain == "kspace":
                     sampling = classify_sampling(data)
-                    require(sampling != "undersampled", _UNDERSAMPLED)
+                    require(sampling != "undersampled", UNDERSAMPLED)
                     if sampling == "partial Fourier":
                         notes.add("one-sided (partial Fourier) k-space")
                     image[:] = combine_coils(data, self.image_shape)
@@ -139,6 +138,7 @@ class ScanFile:
         return Scan(
             images=images,
             slices=indices,
+            checksums=tuple(checksums),
             path=self.path,
             subject=self.subject,
             acquisition=self.acquisition,
@@ -151,12 +151,12 @@ class ScanFile:
         if self.source.read_target is None:
             return self.read().images.abs()
         with reading(self.path):
-            target = np.stack([self.source.read_target(index) for index in range(self.n_slices)])
-            return _finite(target.astype(np.float32), "its target")
+            target = np.ascontiguousarray(self.source.read_target(), np.float32)
+            return _finite(target.reshape(-1, *target.shape[-2:]), "its target")
 
-    def _slice(self, index: int) -> Tensor:
-        data = self.source.read(index)
-        return _finite(np.require(data, np.complex64, ["C", "W", "E"]), f"slice {index}")
+    def _slices(self, indices: Sequence[int]) -> Iterator[Tensor]:
+        for index, data in zip(indices, self.source.read(indices), strict=True):
+            yield _finite(np.require(data, np.complex64, ["C", "W", "E"]), f"slice {index}")
 
     def _indices(self, slices: Slices) -> tuple[int, ...]:
         every = range(self.n_slices)
@@ -176,7 +176,7 @@ def _finite(array: Array, what: str) -> Tensor:
 
 def open_scan(path: PathLike, options: ReadOptions | None = None) -> ScanFile:
     """Read a scan's header. A file that names no subject is its own subject."""
-    path = as_path(path)
+    path = main_file(as_path(path))
     with reading(path):
         require(not path.is_dir(), "is a folder: pass one scan file")
         require(path.exists(), "does not exist: check the path")
@@ -190,7 +190,7 @@ def read_scan(
     *,
     domain: Domain | None = None,
     key: str | None = None,
-    axes: str | None = None,
+    axes: str | Sequence[str] | None = None,
 ) -> Scan:
     """Read a fully sampled scan as complex slices, combining its coils with ESPIRiT.
 
@@ -203,4 +203,5 @@ def read_scan(
     Raises:
         ValueError: the file is missing, damaged, ambiguous or undersampled.
     """
+    axes = axes if axes is None or isinstance(axes, str) else ",".join(map(str, axes))
     return open_scan(path, ReadOptions(domain=domain, key=key, axes=axes)).read(slices)

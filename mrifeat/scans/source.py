@@ -1,38 +1,23 @@
 """What every format's reader returns: a description of the file, and a way to read slices of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from numpy.typing import NDArray
 
 from mrifeat.errors import require
+from mrifeat.scans.options import Domain
 
-Domain = Literal["kspace", "image"]
 Array = NDArray[Any]
 
 # A 3D 32-coil knee of 512×512×256 has 2.1e9 samples.
 MAX_SAMPLES = 2**34
 MAX_SLICE_SAMPLES = 2**28
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    """What the user says of files that do not describe themselves.
-
-    Attributes:
-        domain: whether the array is k-space or images.
-        key: the variable to read, in a file that holds several.
-        axes: the array's axes in order, such as `"rows,columns,coils"`.
-    """
-
-    domain: Domain | None = None
-    key: str | None = None
-    axes: str | None = None
-
-    def __post_init__(self) -> None:
-        require(self.domain in (None, "kspace", "image"), f"got domain {self.domain!r}: use 'kspace' or 'image'")
+MAX_DEFLATE_RATIO = 1032  # the most that zlib can compress
+# No image axis is shorter, so such an axis means another layout: coils, or real and imaginary parts, last.
+MIN_MATRIX = 17
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,23 +25,25 @@ class Source:
     """A file as its header describes it.
 
     Attributes:
-        read: gives one slice, `(coils, rows, columns)`.
+        read: gives the slices at some indices one by one, each `(coils, rows, columns)`.
         shape: `(slices, coils, rows, columns)`, as stored.
         crop: the image's shape, where that is not `(rows, columns)`.
-        read_target: gives the magnitude reference of one slice, where the file stores one.
+        read_target: gives the magnitude reference `(slices, H, W)`, where the file stores one.
         pixel_size: in millimetres, along rows and columns.
         masked: the file declares itself undersampled.
+        notes: what a user should know of how it is read.
     """
 
-    read: Callable[[int], Array]
+    read: Callable[[Sequence[int]], Iterable[Array]]
     shape: tuple[int, int, int, int]
     domain: Domain
     crop: tuple[int, int] | None = None
-    read_target: Callable[[int], Array] | None = None
+    read_target: Callable[[], Array] | None = None
     subject: str | None = None
     acquisition: str | None = None
     pixel_size: tuple[float, float] | None = None
     masked: bool = False
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_size(self.shape)
