@@ -11,7 +11,7 @@ import torch
 
 from mrifeat.choices import Backbone, MethodName
 from mrifeat.dataset import Account, Data, Selection, collect_patches
-from mrifeat.encoder import FILE_NAME, Architecture, Encoder, Provenance, as_encoder
+from mrifeat.encoder import FILE_NAME, Encoder, Provenance, as_encoder
 from mrifeat.errors import require
 from mrifeat.hardware import DeviceLike, Precision, fast_dtype
 from mrifeat.patches import PatchSet
@@ -58,10 +58,9 @@ def _start(recipe: Recipe, weights: PathLike | None, anchor: Encoder | PathLike 
         require(pretrained, "the baseline method starts from random weights: drop --anchor or choose another method")
         require(weights is None, "got both --anchor and --weights: give one")
         return copy.deepcopy(as_encoder(anchor)).requires_grad_()
-    architecture = Architecture(recipe.backbone, recipe.stem, recipe.head)
     if pretrained:
-        return Encoder.pretrained(architecture, weights=weights, seed=recipe.seed)
-    return Encoder(architecture, seed=recipe.seed)
+        return Encoder.pretrained(recipe.architecture, weights=weights, seed=recipe.seed)
+    return Encoder(recipe.architecture, seed=recipe.seed)
 
 
 def _optimizer(encoder: Encoder, recipe: Recipe) -> torch.optim.Optimizer:

@@ -98,7 +98,9 @@ class FrozenConv(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Convolve and normalise."""
-        return nn.functional.conv2d(features, self.weight.to(features), self.bias.to(features), self.stride, self.padding)
+        return nn.functional.conv2d(
+            features, self.weight.to(features), self.bias.to(features), self.stride, self.padding
+        )
 
 
 class FrozenLinear(nn.Module):

@@ -16,8 +16,8 @@ from mrifeat.errors import InputError, require
 from mrifeat.patches import Origin, PatchSet
 from mrifeat.ranks import shared_map
 from mrifeat.scans.discovery import Found, Paths, Split, as_paths, find_scans
-from mrifeat.scans.scan import Scan, ScanError, ScanFile, reading
 from mrifeat.scans.options import ReadOptions
+from mrifeat.scans.scan import Scan, ScanError, ScanFile, reading
 from mrifeat.storage import digest
 
 logger = logging.getLogger(__name__)
@@ -206,11 +206,13 @@ def stream_patches(data: Data, selection: Selection, account: Account) -> Iterat
         account.found.nothing_usable()
 
 
-def collect_patches(data: Data, selection: Selection | None = None) -> tuple[PatchSet, Account]:
-    """Cut patches from scans or a tensor of complex slices, or load saved ones, and log what was found."""
+def collect_patches(data: Data, selection: Selection | None = None, *, quiet: bool = False) -> tuple[PatchSet, Account]:
+    """Cut patches from scans or a tensor of complex slices, or load saved ones, and unless `quiet` log what was found."""
     selection = selection or Selection()
     account = Account()
     patches = PatchSet.join(stream_patches(data, selection, account))
+    if quiet:
+        return patches, account
     n_subjects, n_slices = len(patches.subjects), len(patches.origins)
     logger.info("Found %d subject(s), %d slices, %d patches.", n_subjects, n_slices, len(patches))
     account.log()

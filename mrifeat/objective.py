@@ -36,7 +36,9 @@ def cutmix(images: Tensor, partner: Tensor, box: Tensor) -> Tensor:
     top, bottom, left, right = box[:, :, None, None, None].unbind(1)
     rows = torch.arange(images.shape[-2], device=images.device)[:, None]
     columns = torch.arange(images.shape[-1], device=images.device)
-    return torch.where(((rows >= top) & (rows < bottom)) & ((columns >= left) & (columns < right)), images[partner], images)
+    return torch.where(
+        ((rows >= top) & (rows < bottom)) & ((columns >= left) & (columns < right)), images[partner], images
+    )
 
 
 def task_loss(blended: Tensor, clean: Tensor, partner: Tensor, share: Tensor, temperature: float) -> Tensor:

@@ -1,8 +1,10 @@
 """Sets of patches: each slice is kept once, and a patch is a position in it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -13,6 +15,23 @@ from mrifeat.storage import Format, PathLike, digest
 from mrifeat.tissue import PATCH_SIZE, choose_corners
 
 FORMAT = Format("patch set", 1)
+
+
+def short_subject(subject: str) -> str:
+    """A subject for a table: the start of a hash, or the name of a file that is its own subject."""
+    return (
+        subject[:12]
+        if re.fullmatch("[0-9a-f]{32,}", subject)
+        else Path(subject).name
+        if Path(subject).is_absolute()
+        else subject
+    )
+
+
+def rank_within(groups: Tensor) -> Tensor:
+    """For each item, how many earlier items are of its group."""
+    ordered, order = groups.sort(stable=True)
+    return (torch.arange(len(groups)) - torch.searchsorted(ordered, ordered))[order.argsort()]
 
 
 @dataclass(frozen=True)
@@ -92,10 +111,6 @@ class PatchSet:
         """The whole of slice `index`."""
         height, width = self.shapes[index].tolist()
         return self.pixels.narrow(0, int(self._starts[index]), height * width).view(height, width)
-
-    def origin(self, patch: int) -> Origin:
-        """Where a patch's slice came from."""
-        return self.origins[int(self.positions[patch, 0])]
 
     @cached_property
     def subjects(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from mrifeat.choices import Backbone, Head, MethodName, Optimizer, Stem
+from mrifeat.encoder import Architecture
 from mrifeat.errors import require
 from mrifeat.settings import check_minimum, check_types, load_settings
 from mrifeat.storage import PathLike
@@ -73,6 +74,11 @@ class Recipe:
         check_minimum(self, 2, "batch_size")
         for name in ("gain", "momentum", "warmup"):
             require(getattr(self, name) < 1, f"got {name} = {getattr(self, name)}: it must be below 1")
+
+    @property
+    def architecture(self) -> Architecture:
+        """The shape of the encoder."""
+        return Architecture(self.backbone, self.stem, self.head)
 
     @property
     def n_blends(self) -> int:

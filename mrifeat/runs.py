@@ -76,8 +76,12 @@ class RunFolder:
             before = self.record()["settings"]
         else:
             return
-        changed = [f"{name} was {before.get(name)}, now {now}" for name, now in settings.items() if before.get(name) != now]
-        require(not changed, f"cannot resume {self.path}: {'; '.join(changed)}. Use the same settings, or another --out")
+        changed = [
+            f"{name} was {before.get(name)}, now {now}" for name, now in settings.items() if before.get(name) != now
+        ]
+        require(
+            not changed, f"cannot resume {self.path}: {'; '.join(changed)}. Use the same settings, or another --out"
+        )
 
     def save(self, model: nn.Module, optimizer: torch.optim.Optimizer, description: dict[str, Any]) -> None:
         """Write the checkpoint atomically."""

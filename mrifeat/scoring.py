@@ -2,8 +2,6 @@
 
 import logging
 import math
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +22,7 @@ from mrifeat.scans.fastmri import read_magnitudes
 from mrifeat.scans.formats import scan_stem
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.scan import open_scan, reading
-from mrifeat.storage import PathLike
+from mrifeat.storage import PathLike, short_names
 from mrifeat.tables import Table, write_csv
 
 logger = logging.getLogger(__name__)
@@ -64,7 +62,9 @@ class Scores:
         def estimate(name: str, metric: str) -> Estimate:
             return Estimate.over((v.subject for v in self.sets[name]), (v.metrics[metric] for v in self.sets[name]))
 
-        return {name: {metric: estimate(name, metric) - estimate(first, metric) for metric in METRICS} for name in others}
+        return {
+            name: {metric: estimate(name, metric) - estimate(first, metric) for metric in METRICS} for name in others
+        }
 
     def tables(self) -> list[Table]:
         """Per volume, overall, and the paired differences if there are several sets."""
@@ -74,7 +74,10 @@ class Scores:
 
         volumes = [[name, v.prediction.name, *cells(v.metrics)] for name in self.sets for v in self.sets[name]]
         overall = [[name, str(len(self.sets[name])), *cells(self.overall(name))] for name in self.sets]
-        tables = [Table("Volumes", ["set", "file", *_HEADINGS], volumes), Table("Overall", ["set", "volumes", *_HEADINGS], overall)]
+        tables = [
+            Table("Volumes", ["set", "file", *_HEADINGS], volumes),
+            Table("Overall", ["set", "volumes", *_HEADINGS], overall),
+        ]
         if paired := [[name, *cells(values, "+")] for name, values in self.paired().items()]:
             title = f"Difference from {next(iter(self.sets))}, with paired 95% intervals over subjects"
             tables.append(Table(title, ["set", *_HEADINGS], paired))
@@ -140,14 +143,6 @@ def _match(root: Path, targets: list[Path]) -> dict[Path, Path]:
         require(found[0] not in matched, f"{root} holds {prediction.name} twice: pass each set's folder separately")
         matched[found[0]] = prediction
     return matched
-
-
-def short_names(paths: Sequence[Path]) -> list[str]:
-    """The paths without the folders that all of them share."""
-    absolute = [Path(os.path.normpath(path.absolute())) for path in paths]
-    require(len(set(absolute)) == len(paths), "got the same path twice: give each once")
-    shared = os.path.commonpath([path.parent for path in absolute])
-    return [str(path.relative_to(shared)) for path in absolute]
 
 
 def score(

@@ -5,6 +5,7 @@ import math
 import tomllib
 from collections.abc import Mapping
 from importlib import resources
+from importlib.resources.abc import Traversable
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from mrifeat.errors import InputError, require
@@ -36,10 +37,14 @@ def check_minimum(settings: object, minimum: float, *names: str, strict: bool = 
         require(valid, f"got {name} = {value}: it must be {'above' if strict else 'at least'} {minimum}")
 
 
+def _shipped() -> dict[str, Traversable]:
+    entries = sorted((resources.files("mrifeat") / "configs").iterdir(), key=lambda entry: entry.name)
+    return {entry.name.removesuffix(".toml"): entry for entry in entries}
+
+
 def _read_toml(config: PathLike) -> dict[str, Any]:
-    shipped = {entry.name.removesuffix(".toml"): entry for entry in (resources.files("mrifeat") / "configs").iterdir()}
-    file = shipped.get(str(config)) or as_path(config)
-    require(file.is_file(), f"no such config: pass a TOML file or one of {', '.join(sorted(shipped))}")
+    file = _shipped().get(str(config)) or as_path(config)
+    require(file.is_file(), f"no such config: pass a TOML file or one of {', '.join(_shipped())}")
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -48,21 +53,32 @@ def _read_toml(config: PathLike) -> dict[str, Any]:
 
 def _values(kind: type, config: PathLike) -> dict[str, Any]:
     values = _read_toml(config)
+    base = values.pop("base", "default")
+    require(
+        base == "default" or (isinstance(base, str) and base in _shipped()),
+        f"got base = {base!r}: use one of {', '.join(_shipped())}",
+    )
     names = list(get_type_hints(kind))
     for key, value in values.items():
         require(not isinstance(value, dict), f"unknown table [{key}]: put every key at the top level")
         close = difflib.get_close_matches(key.lower(), names, 1)
         remedy = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(names)}"
         require(key in names, f"unknown key {key!r}: {remedy}")
-    return values
+    return values if base == "default" else _values(kind, base) | values
 
 
-def load_settings(kind: type[Settings], config: PathLike | None, overrides: Mapping[str, Any]) -> Settings:
-    """`kind`'s defaults, then a shipped config's or a TOML file's values, then the `overrides` that are not None."""
-    values: dict[str, Any] = {}
+def load_settings(
+    kind: type[Settings],
+    config: PathLike | None,
+    overrides: Mapping[str, Any],
+    *,
+    defaults: Mapping[str, Any] | None = None,
+) -> Settings:
+    """`kind`'s defaults, then `defaults`, a shipped config's or TOML file's values, and `overrides` that are not None."""
+    values = dict(defaults or {})
     if config is not None and config != "default":
         try:
-            values = _values(kind, config)
+            values |= _values(kind, config)
             kind(**values)
         except InputError as error:
             raise InputError(f"config {config}: {error}") from error

@@ -35,7 +35,9 @@ def _rows(path: Path, column: str) -> list[tuple[int, str, str]]:
             files = [index for index, name in enumerate(names) if name in _FILE_HEADINGS]
             values = [index for index, name in enumerate(names) if name in value_headings]
             if files and values:
-                require(len(files) == len(values) == 1, f"{path} has several file or {column} columns: keep one of each")
+                require(
+                    len(files) == len(values) == 1, f"{path} has several file or {column} columns: keep one of each"
+                )
                 rows = []
                 for row in reader:
                     cells = [_clean(cell) for cell in row] + [""] * len(header)

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
@@ -24,6 +24,14 @@ PathLike = str | os.PathLike[str]
 def as_path(path: PathLike) -> Path:
     """`path` with `~` expanded."""
     return Path(path).expanduser()
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """The paths without the folders that all of them share."""
+    absolute = [Path(os.path.normpath(path.absolute())) for path in paths]
+    require(len(set(absolute)) == len(paths), "got the same path twice: give each once")
+    shared = os.path.commonpath([path.parent for path in absolute])
+    return [str(path.relative_to(shared)) for path in absolute]
 
 
 def prepare_folder(folder: Path) -> None:

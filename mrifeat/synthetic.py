@@ -48,7 +48,9 @@ def _brain(canvas: _Canvas) -> Array:
     fat, fluid, grey, white, lesion, _ = canvas.levels * (0.9, 0.2, 0.42, 0.6, 0.85, 1)
     head = canvas.radius(0, 0, 0.76, 0.92) * (1 + 0.15 * canvas.depth**2)
     folds = np.abs(canvas.texture(3.5)) + 2.5 * np.clip(0.68 - head, 0, None)
-    image = np.select([head > 1, head > 0.94, head > 0.87, folds < 0.12, folds < 0.6], [0, fat, 0.08, fluid, grey], white)
+    image = np.select(
+        [head > 1, head > 0.94, head > 0.87, folds < 0.12, folds < 0.6], [0, fat, 0.08, fluid, grey], white
+    )
     for side in (-1, 1):
         image[canvas.radius(0.11 * side, 0, 0.1 - 0.06 * canvas.depth, 0.3) < 1] = fluid
     image[(canvas.texture(14) > 1.9) & (head < 0.75)] = lesion
@@ -79,7 +81,7 @@ def write_synthetic_scans(folder: Path, anatomy: str, *, subjects: int = 10, sli
         centres = 1.7 * np.exp(2j * np.pi * (np.arange(n_coils) / n_coils + rng.uniform()))
         maps = 1 / (canvas.plane - centres[:, None, None])
         images = []
-        for canvas.depth in np.linspace(0, 1, slices):  # noqa: B020
+        for canvas.depth in np.linspace(0, 1, slices):
             tissue = ndimage.gaussian_filter((_brain if anatomy == "brain" else _knee)(canvas), 0.7)
             shading = 1 + 0.05 * canvas.texture(0.8) + 0.08 * canvas.texture(18)
             images.append(tissue * shading * np.exp(0.7j * canvas.texture(40)))

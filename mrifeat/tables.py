@@ -3,9 +3,11 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from mrifeat.storage import PathLike, write_text
+from mrifeat.errors import require
+from mrifeat.storage import PathLike, prepare_file, write_text
 
 
 class Table(NamedTuple):
@@ -27,6 +29,12 @@ class Table(NamedTuple):
 def _inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def check_csv_path(path: PathLike, *, overwrite: bool = True) -> Path:
+    """Refuse, before any slow work, a path that cannot be written or that names another kind of file."""
+    require(Path(path).suffix.lower() == ".csv", f"cannot write a table to {path}: end its name in .csv")
+    return prepare_file(path, overwrite=overwrite)
 
 
 def write_csv(path: PathLike, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -57,7 +57,9 @@ class PerceptualLoss(nn.Module):
 
     def extra_repr(self) -> str:
         """The settings, and a fingerprint of them and the weights."""
-        return f"mode={self.mode!r}, layout={self.layout!r}, reduction={self.reduction!r}, fingerprint={self.fingerprint}"
+        return (
+            f"mode={self.mode!r}, layout={self.layout!r}, reduction={self.reduction!r}, fingerprint={self.fingerprint}"
+        )
 
     def __repr__(self) -> str:
         return f"PerceptualLoss({self.extra_repr()})"

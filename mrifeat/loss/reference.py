@@ -40,7 +40,9 @@ def align(prediction: Tensor, target: Tensor, ranges: Tensor) -> Aligned:
     scale = torch.where(ranges > 0, ranges, peak)
     if is_complex:
         turn = unturning(reference / peak)
-        return Aligned(multiply(prediction / scale, turn), multiply(target / scale, turn), _tissue_weight(level / scale))
+        return Aligned(
+            multiply(prediction / scale, turn), multiply(target / scale, turn), _tissue_weight(level / scale)
+        )
     # In a z-scored image 0 is a grey level, not air.
     level = level.maximum(reference - reference.amin((1, 2, 3), keepdim=True).clamp(max=0))
     quadrature = (0, 0, 0, 0, 0, 1)

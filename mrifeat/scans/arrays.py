@@ -81,7 +81,9 @@ def array_source(stored: Stored, convention: Convention, options: ReadOptions, *
         data = indexer(tuple(slice(None) if name in inner else at.get(name, 0) for name in names)).transpose(order)
         if "complex" in names:
             data = data[0] + 1j * data[1]
-        require(domain == "image" or np.iscomplexobj(data), "holds real numbers, but k-space is complex: check --domain")
+        require(
+            domain == "image" or np.iscomplexobj(data), "holds real numbers, but k-space is complex: check --domain"
+        )
         return np.array(data, np.complex64, order="C").reshape(shape)
 
     def planes(indices: Sequence[int]) -> Iterator[Array]:

@@ -39,7 +39,7 @@ def compress_coils(kspace: Tensor, n_coils: int | None = None, *, width: int = C
         n_coils: how many to keep. By default 8, or up to 16 where those hold under 99.5% of the energy.
         width: the side of the central square that decides the rotation.
     """
-    samples = _calibration(kspace, min(width, *kspace.shape[-2:])).flatten(1).to(torch.complex128)
+    samples = _calibration(kspace, min(width, CALIBRATION, *kspace.shape[-2:])).flatten(1).to(torch.complex128)
     energy, vectors = (part.flip(-1) for part in torch.linalg.eigh(samples @ samples.mH))
     if n_coils is None:
         needed = int((energy.cumsum(0) < _KEPT_ENERGY * energy.sum()).sum()) + 1
@@ -83,7 +83,9 @@ def estimate_maps(
     kernel = min(5, max(width // 3, 2))
     # NumPy's idle threads would spin against torch's, and points with no signal divide zero by zero.
     with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(invalid="ignore", divide="ignore"):
-        coarse = EspiritCalib(padded, calib_width=width, kernel_width=kernel, crop=0, max_iter=20, show_pbar=False).run()
+        coarse = EspiritCalib(
+            padded, calib_width=width, kernel_width=kernel, crop=0, max_iter=20, show_pbar=False
+        ).run()
     parts = torch.view_as_real(torch.from_numpy(np.nan_to_num(coarse))).movedim(-1, 0)
     parts = _interpolation(rows, crop[0]) @ (parts @ _interpolation(columns, crop[1]).T)
     power = parts.square().sum((0, 1))

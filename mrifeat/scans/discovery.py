@@ -9,8 +9,9 @@ from typing import Literal, NoReturn
 
 from mrifeat.errors import InputError, require
 from mrifeat.scans.formats import is_scan, main_file
-from mrifeat.scans.scan import ScanError, ScanFile, open_scan
 from mrifeat.scans.options import ReadOptions
+from mrifeat.scans.sampling import UNDERSAMPLED
+from mrifeat.scans.scan import ScanError, ScanFile, open_scan
 from mrifeat.sheets import read_sheet
 from mrifeat.storage import PathLike, as_path
 
@@ -37,6 +38,11 @@ class Found:
         for file in self.files:
             groups.setdefault(file.subject, []).append(file)
         return groups
+
+    def drop_undersampled(self) -> None:
+        """Skip the files that declare themselves undersampled."""
+        self.skipped += [ScanError(file.path, UNDERSAMPLED) for file in self.files if file.source.masked]
+        self.files = [file for file in self.files if not file.source.masked]
 
     def nothing_usable(self) -> NoReturn:
         """Raise the error for when no file could be used."""
@@ -76,7 +82,10 @@ def list_scans(paths: Paths, split: Split | None = None) -> list[Path]:
     for root in as_paths(paths):
         require(root.exists(), f"{root} does not exist: check the path")
         files = list(_walk(root)) if root.is_dir() else [root]
-        require(files, f"no scan files in {root}: pass a folder that holds .h5, .cfl, .mat, .npy or .nii files (dcm2niix converts DICOM)")
+        require(
+            files,
+            f"no scan files in {root}: pass a folder that holds .h5, .cfl, .mat, .npy or .nii files (dcm2niix converts DICOM)",
+        )
         splits = [_split_of(file.relative_to(root)) for file in files]
         if split and any(splits):
             files = [file for file, name in zip(files, splits, strict=True) if name == split]

@@ -37,4 +37,6 @@ class Header:
     def require_cartesian(self) -> None:
         """Refuse any other trajectory."""
         trajectory = self.text("encoding/trajectory") or "cartesian"
-        require(trajectory == "cartesian", f"is {trajectory}, not Cartesian: reconstruct it and pass the complex images")
+        require(
+            trajectory == "cartesian", f"is {trajectory}, not Cartesian: reconstruct it and pass the complex images"
+        )

@@ -83,7 +83,9 @@ class _Readouts:
     @cached_property
     def whitening(self) -> Array | None:
         """The matrix that decorrelates the coils' noise, scaled to keep its mean power."""
-        noisy = _flagged(self.heads, ismrmrd.ACQ_IS_NOISE_MEASUREMENT) & (self.heads["active_channels"] == self.shape[0])
+        noisy = _flagged(self.heads, ismrmrd.ACQ_IS_NOISE_MEASUREMENT) & (
+            self.heads["active_channels"] == self.shape[0]
+        )
         if not noisy.any():
             return None
         noise = np.concatenate([data for _, data in self._samples(np.flatnonzero(noisy))], 1).astype(np.complex128)
@@ -150,7 +152,9 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     keys = np.stack([counters[counter] for counter in ("slice", *_FRAME_COUNTERS)], 1)
     volumes, volume_of = np.unique(keys, axis=0, return_inverse=True)
     claimed = len(volumes) * length * n_columns * n_partitions
-    require(claimed <= _MAX_ZERO_FILL * stored, f"claims {claimed:,} samples a coil and holds {stored:,}: check its header")
+    require(
+        claimed <= _MAX_ZERO_FILL * stored, f"claims {claimed:,} samples a coil and holds {stored:,}: check its header"
+    )
     first = (n_partitions - crop[2]) // 2
     slices = sorted(
         ((volume, first + z) for volume in range(len(volumes)) for z in range(crop[2])),
@@ -168,7 +172,9 @@ def open_source(path: Path, options: ReadOptions) -> Source:
             if (volume, z) not in done:
                 own = [item for item in wanted if item[0] == volume]
                 planes = (readouts.plane(rows[readouts.partitions[rows] == k]) for k in range(n_partitions))
-                done.update(zip(own, slices_from_partitions(planes, n_partitions, [z for _, z in own], shape), strict=True))
+                done.update(
+                    zip(own, slices_from_partitions(planes, n_partitions, [z for _, z in own], shape), strict=True)
+                )
             yield done[volume, z]
 
     n_frames = len(np.unique(volumes[:, 1:], axis=0))

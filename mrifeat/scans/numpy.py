@@ -52,7 +52,10 @@ def open_source(path: Path, options: ReadOptions) -> Source:
     variables = {}
     with zipfile.ZipFile(path) as archive:
         for entry in (entry for entry in archive.infolist() if entry.filename.endswith(".npy")):
-            name, size = entry.filename.removesuffix(".npy"), min(entry.file_size, MAX_DEFLATE_RATIO * entry.compress_size)
+            name, size = (
+                entry.filename.removesuffix(".npy"),
+                min(entry.file_size, MAX_DEFLATE_RATIO * entry.compress_size),
+            )
             with archive.open(entry) as member:
                 if stored := _describe(member, size, path, name):
                     variables[name] = stored

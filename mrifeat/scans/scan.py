@@ -15,8 +15,8 @@ from mrifeat.errors import InputError, require
 from mrifeat.fourier import center_crop, to_kspace
 from mrifeat.scans.coils import combine_coils
 from mrifeat.scans.formats import main_file, open_source
-from mrifeat.scans.sampling import UNDERSAMPLED, classify_sampling
 from mrifeat.scans.options import Domain, ReadOptions
+from mrifeat.scans.sampling import UNDERSAMPLED, classify_sampling
 from mrifeat.scans.source import Array, Source
 from mrifeat.storage import PathLike, as_path
 

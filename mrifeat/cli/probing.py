@@ -1,0 +1,88 @@
+"""The commands that fit and use a few-label probe."""
+
+from pathlib import Path
+
+from mrifeat.cli.terminal import Device, Json, Reading, report
+
+
+def probe(
+    encoder: Path,
+    /,
+    *,
+    source: list[Path],
+    target: list[Path],
+    labels: Path | None = None,
+    out: Path = Path("runs/probe"),
+    seeds: int = 10,
+    predict: list[Path] | None = None,
+    overwrite: bool = False,
+    device: Device = None,
+    json: Json = False,
+    options: Reading = None,
+) -> None:
+    """Fit a classifier for a new site from a few labels (Pro²), and measure it beside its baselines.
+
+    Args:
+        encoder: An encoder file or a run's folder.
+        source: The many labelled scans.
+        target: The few labelled scans from where the classifier must work.
+        labels: A CSV of file and label. By default a file's label is its acquisition.
+        out: The folder for probe.safetensors, results.json and accuracy.png.
+        seeds: How many splits of the target's subjects to measure on.
+        predict: New scans to label, into predictions.csv in the output folder.
+        overwrite: Replace the probe in the output folder.
+    """
+    from mrifeat.figures.canvas import save_figure
+    from mrifeat.figures.probing import study_figure
+    from mrifeat.probing.workflow import Prediction, label_scans, probe_scans
+    from mrifeat.scans.discovery import list_scans
+    from mrifeat.storage import prepare_file, write_json
+    from mrifeat.tables import write_csv
+
+    file = prepare_file(out / "probe.safetensors", overwrite=overwrite)
+    if predict:
+        list_scans(predict)
+    study, fitted = probe_scans(encoder, source, target, labels=labels, seeds=seeds, options=options, device=device)
+    fitted.save(file)
+    write_json(out / "results.json", study)
+    save_figure(study_figure(study), out / "accuracy.png")
+    if predict:
+        write_csv(
+            out / "predictions.csv",
+            Prediction._fields,
+            label_scans(encoder, fitted, predict, options=options, device=device),
+        )
+    saved = f"Saved a probe on {fitted.n_components_} direction(s), fitted on all target subjects, in {out}."
+    report(study, ["", study.table(), saved], json=json)
+
+
+def label(
+    encoder: Path,
+    probe: Path,
+    /,
+    *,
+    data: list[Path],
+    out: Path | None = None,
+    overwrite: bool = False,
+    device: Device = None,
+    json: Json = False,
+    options: Reading = None,
+) -> None:
+    """Label new scans with a saved probe.
+
+    Args:
+        encoder: The encoder that the probe was fitted on.
+        probe: A probe.safetensors.
+        data: Scans, a folder or a patch set.
+        out: Write a CSV of file, label and probability.
+        overwrite: Replace that CSV.
+    """
+    from mrifeat.probing.workflow import Prediction, label_scans
+    from mrifeat.tables import Table, check_csv_path, write_csv
+
+    out = out and check_csv_path(out, overwrite=overwrite)
+    predictions = label_scans(encoder, probe, data, options=options, device=device)
+    if out:
+        write_csv(out, Prediction._fields, predictions)
+    table = Table("Labels", Prediction._fields, [[p.file, p.label, f"{p.probability:.3f}"] for p in predictions])
+    report({"predictions": [prediction._asdict() for prediction in predictions]}, [table], json=json)

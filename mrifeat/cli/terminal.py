@@ -1,0 +1,105 @@
+"""What the commands share: messages, progress bars, results and errors."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated
+
+from cyclopts import App, CycloptsError, Parameter
+
+from mrifeat.errors import InputError
+from mrifeat.scans.options import ReadOptions
+
+PLAIN_FLAGS = Parameter(negative=())
+Reading = Annotated[ReadOptions | None, Parameter(name="*", group="Reading scans")]
+Json = Annotated[bool, Parameter(help="Print the results as JSON.")]
+Device = Annotated[str | None, Parameter(help="cpu, cuda or cuda:N. By default CUDA when there is one.")]
+
+logger = logging.getLogger("mrifeat")
+
+
+def _is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+class _Messages(logging.Handler):
+    """News goes to standard output, unless that is kept for JSON; warnings go to standard error."""
+
+    def __init__(self, *, json: bool) -> None:
+        super().__init__()
+        self.json = json
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if _is_first_process():
+            print(
+                record.getMessage(),
+                file=sys.stderr if self.json or record.levelno > logging.INFO else sys.stdout,
+                flush=True,
+            )
+
+
+def report(record: object, lines: Iterable[object], *, json: bool) -> None:
+    """Print a command's result: `record` as JSON, or else `lines` as text."""
+    from mrifeat.storage import to_json
+
+    if _is_first_process():
+        print(to_json(record) if json else "\n".join(map(str, lines)))
+
+
+@contextmanager
+def training_progress() -> Iterator[Callable[[int, int, float], None]]:
+    """Yield a `progress` callback that shows the loss and the time left: a bar on a terminal, else ten lines."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    live = console.is_terminal and _is_first_process()
+    bar = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        disable=not live,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+
+    def update(done: int, total: int, loss: float) -> None:
+        if not bar.tasks or bar.tasks[-1].finished:
+            bar.start()
+            bar.add_task("", total=total, completed=done)
+        task = bar.tasks[-1]
+        bar.update(task.id, completed=done, description=f"loss {loss:.4f}")
+        if not live and (done % max(total // 10, 1) == 0 or done == total):
+            left = (
+                "" if task.time_remaining is None else ", {}:{:02} left".format(*divmod(int(task.time_remaining), 60))
+            )
+            logger.info("step %d/%d, loss %.4f%s", done, total, loss, left)
+
+    try:
+        yield update
+    finally:
+        if live:
+            bar.stop()
+
+
+def run(app: App, arguments: Sequence[str] | None) -> int:
+    """Run `app`. Whatever the user can put right becomes one line on standard error and a non-zero status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    handler, level = _Messages(json="--json" in arguments), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury the one line
+    try:
+        app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+    except (InputError, OSError, CycloptsError) as error:
+        remedy = " See --help." if isinstance(error, CycloptsError) else ""
+        print(f"error: {' '.join(str(error).splitlines())}{remedy}", file=sys.stderr)
+        return 2 if remedy else 1
+    except KeyboardInterrupt:
+        print("Stopped. A training run continues from its checkpoint with --resume.", file=sys.stderr)
+        return 130
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+    return 0

@@ -1,0 +1,1 @@
+"""Instruments that say how good an encoder is."""

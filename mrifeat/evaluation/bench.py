@@ -1,0 +1,138 @@
+"""Held-out patches, and every measurement of an encoder on them."""
+
+import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mrifeat.bank import MemoryBank
+from mrifeat.encoder import Encoder
+from mrifeat.errors import require
+from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
+from mrifeat.evaluation.energies import energies
+from mrifeat.evaluation.landscape import loss_landscape, roughness
+from mrifeat.evaluation.recall import CHANGES, GALLERY, found_again, perturb
+from mrifeat.intervals import Estimate
+from mrifeat.metrics import ssim
+from mrifeat.patches import PatchSet, rank_within
+
+_NEIGHBOUR_QUERIES, _NEIGHBOURS = 250, 5
+_SHOWN = 8
+_LANDSCAPE_PATCHES = 48
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One encoder's results.
+
+    Attributes:
+        metrics: means with intervals over subjects.
+        pictures: `decoded` patches, the `neighbours` and `distances` of a few queries, and the `landscape` if it
+            was asked for.
+    """
+
+    metrics: dict[str, Estimate]
+    pictures: dict[str, Tensor] = field(default_factory=dict)
+
+
+def _magnitudes(patches: Tensor) -> Tensor:
+    magnitudes = patches.abs()
+    return magnitudes.div_(magnitudes.amax((1, 2), keepdim=True))
+
+
+class Bench:
+    """Patches of unseen subjects. Decoders are fitted on every other subject and scored on the rest.
+
+    At most `n_patches` are kept, evenly from all slices. Every encoder meets the same patches and perturbations.
+    """
+
+    def __init__(self, patches: PatchSet, *, n_patches: int, device: torch.device) -> None:
+        require(len(patches.subjects) >= 2, "evaluation needs at least two subjects that no encoder was adapted on")
+        if len(patches) > n_patches:
+            patches = patches.select(
+                rank_within(patches.positions[:, 0]).argsort(stable=True)[:n_patches].sort().values
+            )
+        self.patches, self.device, self.subjects = patches, device, patches.subject_ids
+        self.fitted, self.scored = ((self.subjects % 2 == parity).nonzero()[:, 0] for parity in (0, 1))
+        require(
+            min(len(self.fitted), len(self.scored)) >= 2, "too few patches to evaluate: use more scans or --patches"
+        )
+        rng = np.random.default_rng(0)
+        self.gallery = torch.from_numpy(rng.permutation(len(patches))[:GALLERY])
+        self.shown = torch.from_numpy(rng.permutation(len(self.scored))[:_SHOWN])
+
+    @cached_property
+    def magnitudes(self) -> tuple[Tensor, Tensor]:
+        """Those of the fitted and of the scored patches, each with a peak of 1."""
+        fitted, scored = (
+            torch.cat([_magnitudes(self.patches[chunk]) for chunk in indices.split(512)]).to(self.device)
+            for indices in (self.fitted, self.scored)
+        )
+        return fitted, scored
+
+    @cached_property
+    def perturbed(self) -> dict[str, Tensor]:
+        """The gallery under each change alone, and under `all`."""
+        sets = {name: [name] for name in CHANGES} | {"all": list(CHANGES)}
+        return {name: perturb(self.patches, self.gallery, own, np.random.default_rng(1)) for name, own in sets.items()}
+
+    def _over_subjects(self, indices: Tensor, values: Tensor) -> Estimate:
+        return Estimate.over(self.subjects[indices].tolist(), values.double().tolist())
+
+    def _error(self, decoded: Tensor) -> Estimate:
+        return self._over_subjects(self.scored, patch_nrmse(decoded, self.magnitudes[1]))
+
+    def references(self, *, quick: bool) -> Measured:
+        """The mean patch and PCA-128 and, unless `quick`, the decoder's check on PCA's and on shuffled features."""
+        fitted, scored = self.magnitudes
+        codes, queries, decoded = pixel_pca(fitted, scored)
+        metrics = {"mean_patch": self._error(fitted.mean(0).expand_as(scored)), "pca": self._error(decoded)}
+        if not quick:
+            shuffled = codes[torch.from_numpy(np.random.default_rng(2).permutation(len(codes)))]
+            metrics["decoder_on_pca"] = self._error(conv_decoder(codes, fitted, queries))
+            metrics["decoder_on_shuffled"] = self._error(conv_decoder(shuffled, fitted, queries))
+        return Measured(metrics, {"patch": scored[self.shown].cpu(), "PCA-128": decoded[self.shown].cpu()})
+
+    def measure(self, encoder: Encoder, *, quick: bool = False, landscape: bool = False) -> Measured:
+        """All of an encoder's results. `quick` leaves out the convolutional decoder."""
+        encoder = copy.deepcopy(encoder).to(self.device)
+        embed = encoder.embedder()
+        features = embed(self.patches)
+        metrics = {}
+        for name, decoder in {"ridge": ridge_decoder, **({} if quick else {"decoder": conv_decoder})}.items():
+            decoded = decoder(features[self.fitted], self.magnitudes[0], features[self.scored])
+            metrics[f"{name}_nrmse"] = self._error(decoded)
+        for order, values in enumerate(energies(features, self.subjects).T):
+            metrics[f"e{order}"] = self._over_subjects(torch.arange(len(features)), values)
+        for name, changed in self.perturbed.items():
+            hits = found_again(embed(changed), features[self.gallery])
+            metrics[f"recall_{name.replace(' ', '_')}"] = self._over_subjects(self.gallery, hits)
+        alike = self._neighbours(features)
+        metrics |= alike.metrics
+        pictures = {"decoded": decoded[self.shown].cpu(), **alike.pictures}
+        if landscape:
+            views = self.patches[self.gallery[:_LANDSCAPE_PATCHES]], self.perturbed["all"][:_LANDSCAPE_PATCHES]
+            pictures["landscape"] = loss_landscape(encoder, *views)
+            metrics["roughness"] = Estimate.of([roughness(pictures["landscape"])])
+        return Measured(metrics, pictures)
+
+    def _neighbours(self, features: Tensor) -> Measured:
+        """How like its five nearest patches from other subjects a query is."""
+        queries, bank = self.gallery[:_NEIGHBOUR_QUERIES], MemoryBank(features)
+        k = min(_NEIGHBOURS, len(features) - int(self.subjects.bincount().max()))
+        found = [bank.search(features[query], k, exclude=self.subjects == self.subjects[query]) for query in queries]
+        distances, indices = (torch.cat(parts).cpu() for parts in zip(*found, strict=True))
+        similarity = [
+            ssim(_magnitudes(self.patches[own]), _magnitudes(self.patches[query.expand(k)]))
+            for query, own in zip(queries, indices, strict=True)
+        ]
+        metrics = {"neighbour_ssim": self._over_subjects(queries, torch.tensor(similarity))}
+        acquisitions = np.array([origin.acquisition or "" for origin in self.patches.origins])
+        if len(set(acquisitions) - {""}) > 1:
+            of_patch = acquisitions[self.patches.positions[:, 0].numpy()]
+            same = of_patch[indices.numpy()] == of_patch[queries.numpy(), None]
+            metrics["neighbour_acquisition"] = self._over_subjects(queries, torch.from_numpy(same.mean(1)))
+        return Measured(metrics, {"neighbours": indices[:2], "distances": distances[:2]})

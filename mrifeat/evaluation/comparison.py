@@ -1,0 +1,118 @@
+"""Running the paper's methods side by side, picking up where an earlier call stopped."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mrifeat.adaptation import adapt, training_selection
+from mrifeat.choices import MethodName
+from mrifeat.dataset import Data, collect_patches
+from mrifeat.encoder import FILE_NAME, Encoder
+from mrifeat.errors import require
+from mrifeat.evaluation.bench import Measured
+from mrifeat.evaluation.report import write_report
+from mrifeat.evaluation.results import Evaluation, held_out_bench
+from mrifeat.hardware import DeviceLike, choose_device
+from mrifeat.intervals import Estimate
+from mrifeat.recipe import METHODS, Recipe, load_recipe
+from mrifeat.runs import RunFolder
+from mrifeat.scans.options import ReadOptions
+from mrifeat.storage import Format, PathLike, as_path, prepare_folder, write_json, write_text
+from mrifeat.training import Progress
+
+logger = logging.getLogger(__name__)
+
+_CACHE = Format("evaluation", 1)
+
+
+def _cached(path: Path, key: list[object], measure: Callable[[], Measured]) -> Measured:
+    if path.exists():
+        pictures, description = _CACHE.load(path)
+        if description["key"] == key:
+            return Measured({name: Estimate.of(values) for name, values in description["values"].items()}, pictures)
+    measured = measure()
+    values = {name: estimate.values for name, estimate in measured.metrics.items()}
+    _CACHE.save(path, measured.pictures, {"key": key, "values": values})
+    return measured
+
+
+def _pooled(seeds: list[Measured]) -> Measured:
+    """Each subject's mean over the seeds, and the first seed's pictures."""
+    metrics = {name: Estimate.of(np.mean([own.metrics[name].values for own in seeds], 0)) for name in seeds[0].metrics}
+    return Measured(metrics, seeds[0].pictures)
+
+
+def compare(
+    data: Data,
+    anatomy: str,
+    out: PathLike,
+    *,
+    val: Data | None = None,
+    config: PathLike | Recipe | None = None,
+    methods: Sequence[MethodName] | None = None,
+    seeds: Sequence[int] = (0,),
+    quick: bool = False,
+    landscape: bool = True,
+    patches: int = 8000,
+    weights: PathLike | None = None,
+    options: ReadOptions | None = None,
+    device: DeviceLike = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Adapt with each method and seed on the same patches, and evaluate them beside the unadapted encoder.
+
+    Writes a folder for each run, and `results.txt`, `results.json` and `report.html`, into `out`.
+
+    Args:
+        val: the scans to evaluate on. By default the `val` folders of `data`, or its subjects not adapted on.
+        methods: by default all six.
+    """
+    base, out, device = load_recipe(config), as_path(out), choose_device(device)
+    require(seeds, "got no seeds: give at least one")
+    recipes = {"unadapted": [replace(base, method="few-max", seed=seeds[0], steps=0)]}
+    recipes |= {
+        name: [load_recipe(base, method=name, seed=s) for s in dict.fromkeys(seeds)] for name in methods or METHODS
+    }
+    prepare_folder(out)
+    Encoder.pretrained(base.architecture, weights=weights)  # fail now if the weights cannot be had
+    training, _ = collect_patches(data, training_selection(base, anatomy, options))
+    seen = {*training.subjects, *(origin.checksum for origin in training.origins)}
+    bench = held_out_bench(
+        data if val is None else val, seen, anatomy=anatomy, patches=patches, options=options, device=device
+    )
+    key = [bench.patches.fingerprint(), quick]
+
+    measured, curves = {}, {}
+    for name, own in recipes.items():
+        results = []
+        for recipe in own:
+            folder = out / f"{name}-seed{recipe.seed}"
+            logger.info("%s:", folder.name)
+            encoder = adapt(
+                training,
+                anatomy,
+                out=folder,
+                config=recipe,
+                weights=weights,
+                device=device,
+                resume=True,
+                progress=progress,
+            )
+            measure = partial(bench.measure, encoder, quick=quick, landscape=landscape)
+            results.append(
+                _cached(folder / "evaluation.safetensors", [*key, landscape, encoder.fingerprint()], measure)
+            )
+            curves[name, recipe.seed] = RunFolder(folder, FILE_NAME).record()["losses"]
+        measured[name] = _pooled(results)
+    references = _cached(out / "references.safetensors", key, partial(bench.references, quick=quick))
+
+    evaluation = Evaluation(bench, references, measured)
+    about = {"anatomy": anatomy, "seeds": list(seeds), "recipe": asdict(base)}
+    write_json(out / "results.json", about | evaluation.record())
+    write_text(out / "results.txt", "\n".join(map(str, evaluation.tables())))
+    write_report(out / "report.html", evaluation, curves, about)
+    return evaluation

@@ -1,0 +1,27 @@
+"""Hyperspherical energies: equation 6 of the Few-Max paper, as means."""
+
+import torch
+from torch import Tensor
+
+_BLOCK = 1024
+_CLOSEST = 1e-7  # squared distance; float32 cannot tell closer unit vectors apart
+
+
+def energies(features: Tensor, subjects: Tensor) -> Tensor:
+    """For each unit vector, the means of −log d, 1/d and 1/d² over the patches of other subjects, `(N, 3)`.
+
+    Lower is more evenly spread. In 128 dimensions the means cannot go much below −0.347, 0.707 and 0.5.
+    """
+    sums = features.new_zeros((len(features), 3), dtype=torch.float64)
+    subjects = subjects.to(features.device)
+    blocks = [slice(start, start + _BLOCK) for start in range(0, len(features), _BLOCK)]
+    for index, rows in enumerate(blocks):
+        for columns in blocks[index:]:
+            squared = (features[rows] @ features[columns].T).mul_(-2).add_(2).clamp_(min=_CLOSEST)
+            other = subjects[rows, None] != subjects[columns]
+            inverse = squared.rsqrt() * other
+            for order, term in enumerate((squared.log_().mul_(-0.5).mul_(other), inverse, inverse.square())):
+                sums[rows, order] += term.sum(1)
+                if columns != rows:
+                    sums[columns, order] += term.sum(0)
+    return sums / (len(subjects) - subjects.bincount()[subjects])[:, None]

@@ -1,0 +1,133 @@
+"""Evaluating encoders, and the tables of their results."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mrifeat.adaptation import adapted_on
+from mrifeat.dataset import Data, Selection, collect_patches
+from mrifeat.encoder import Encoder, as_encoder
+from mrifeat.errors import require
+from mrifeat.evaluation.bench import Bench, Measured
+from mrifeat.hardware import DeviceLike, choose_device
+from mrifeat.scans.discovery import as_paths
+from mrifeat.scans.options import ReadOptions
+from mrifeat.storage import PathLike, short_names
+from mrifeat.tables import Table
+
+logger = logging.getLogger(__name__)
+
+_PER_SLICE = 100
+_TABLES = {
+    "Decoding error and energies (lower is better)": {
+        "decoder_nrmse": "decoder NRMSE",
+        "ridge_nrmse": "ridge NRMSE",
+        "e0": "E0",
+        "e1": "E1",
+        "e2": "E2",
+        "roughness": "roughness",
+    },
+    "Recall in the top 5 (higher is better)": {
+        f"recall_{name.replace(' ', '_')}": name for name in ("phase", "gain", "smooth phase", "shift", "noise", "all")
+    },
+    "Neighbours from other subjects (higher is better)": {
+        "neighbour_ssim": "SSIM",
+        "neighbour_acquisition": "same acquisition",
+    },
+}
+_REFERENCES = {
+    "mean_patch": "mean patch",
+    "pca": "PCA-128 of the pixels",
+    "decoder_on_pca": "decoder on PCA features (should be near PCA)",
+    "decoder_on_shuffled": "decoder on shuffled features (should not beat the mean patch)",
+}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Each encoder's results, and the references, on one bench."""
+
+    bench: Bench
+    references: Measured
+    encoders: dict[str, Measured]
+
+    def tables(self) -> list[Table]:
+        """The results, with 95% intervals over subjects."""
+        tables = []
+        for title, headings in _TABLES.items():
+            keys = [key for key in headings if all(key in measured.metrics for measured in self.encoders.values())]
+            rows = [[name, *(f"{own.metrics[key]:.3f}" for key in keys)] for name, own in self.encoders.items()]
+            tables.append(Table(title, ["encoder", *(headings[key] for key in keys)], rows))
+        rows = [[_REFERENCES[key], f"{estimate:.3f}"] for key, estimate in self.references.metrics.items()]
+        return [tables[0], Table("References", ["", "NRMSE"], rows), *tables[1:]]
+
+    def record(self) -> dict[str, Any]:
+        """Everything but the pictures, for JSON."""
+        return {
+            "n_subjects": len(self.bench.patches.subjects),
+            "n_patches": len(self.bench.patches),
+            "references": self.references.metrics,
+            "encoders": {name: measured.metrics for name, measured in self.encoders.items()},
+        }
+
+
+def held_out_bench(
+    data: Data,
+    exclude: Collection[str],
+    *,
+    anatomy: str | None = None,
+    subjects: int = 50,
+    patches: int = 8000,
+    options: ReadOptions | None = None,
+    device: DeviceLike = None,
+) -> Bench:
+    """A bench of `data` (under a root, its `val` folders) without the subjects that `exclude` names."""
+    device = choose_device(device)
+    require(subjects >= 2 and patches >= 4, f"got {subjects} subjects and {patches} patches: too few to evaluate")
+    selection = Selection(
+        subjects=subjects,
+        patches_per_slice=max(_PER_SLICE, patches // (10 * subjects)),
+        split="val",
+        anatomy=anatomy,
+        exclude=exclude,
+        options=options or ReadOptions(),
+    )
+    found, account = collect_patches(data, selection, quiet=True)
+    account.log()
+    bench = Bench(found, n_patches=patches, device=device)
+    logger.info("Evaluating on %d patches of %d subjects.", len(bench.patches), len(bench.patches.subjects))
+    return bench
+
+
+def evaluate(
+    encoders: Encoder | PathLike | Sequence[PathLike] | Mapping[str, Encoder | PathLike],
+    data: Data,
+    *,
+    quick: bool = False,
+    landscape: bool = False,
+    subjects: int = 50,
+    patches: int = 8000,
+    options: ReadOptions | None = None,
+    device: DeviceLike = None,
+) -> Evaluation:
+    """Measure encoders on subjects that none of them was adapted on, as far as a `run.json` beside each tells.
+
+    Args:
+        encoders: one, several files, or encoders by name.
+        quick: leave out the convolutional decoder.
+        landscape: add the loss landscape and its roughness.
+        subjects: the most subjects to read.
+        patches: the most patches to use.
+    """
+    if isinstance(encoders, Encoder):
+        encoders = {"encoder": encoders}
+    elif not isinstance(encoders, Mapping):
+        paths = as_paths(encoders)
+        require(paths, "got no encoder: pass an encoder.safetensors")
+        encoders = dict(zip(short_names(paths), paths, strict=True))
+    loaded = {name: as_encoder(encoder) for name, encoder in encoders.items()}
+    seen = {name for encoder in encoders.values() for name in adapted_on(encoder)}
+    bench = held_out_bench(data, seen, subjects=subjects, patches=patches, options=options, device=device)
+    measured = {name: bench.measure(encoder, quick=quick, landscape=landscape) for name, encoder in loaded.items()}
+    return Evaluation(bench, bench.references(quick=quick), measured)

@@ -1,0 +1,89 @@
+"""Building a bank from scans, a file at a time."""
+
+import copy
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import torch
+
+from mrifeat.bankfile import BankFile, writing_bank
+from mrifeat.dataset import Account, Data, Selection, stream_patches
+from mrifeat.encoder import Encoder, as_encoder
+from mrifeat.errors import require
+from mrifeat.hardware import DeviceLike
+from mrifeat.patches import PatchSet
+from mrifeat.ranks import barrier, process_group, rank, shared_map, world_size
+from mrifeat.storage import PathLike, prepare_file
+
+logger = logging.getLogger(__name__)
+
+
+class Indexed(NamedTuple):
+    """What `index` did."""
+
+    added_patches: int
+    added_slices: int
+    duplicate_slices: int
+    total_patches: int
+
+
+def index(
+    encoder: Encoder | PathLike,
+    data: Data,
+    out: PathLike,
+    *,
+    selection: Selection | None = None,
+    add: bool = False,
+    overwrite: bool = False,
+    device: DeviceLike = None,
+    progress: Callable[[int], None] | None = None,
+) -> Indexed:
+    """Embed patches of `data` into the bank file `out`. The file holds patient images.
+
+    Args:
+        selection: by default 10 patches from each of every file's 10 central slices.
+        add: extend the bank at `out`. Slices that it already has are left out, whatever their files are called.
+        overwrite: replace the file at `out`.
+        progress: called with the number of patches added so far.
+    """
+    require(not (add and overwrite), "got both --add and --overwrite: give one")
+    out, encoder, account = prepare_file(out), as_encoder(encoder), Account()
+    require(add or overwrite or not out.exists(), f"{out} exists: pass --add to extend it, or --overwrite")
+    extend, known, before = add and out.exists(), set(), 0
+    if extend:
+        bank = BankFile(out)
+        require(
+            bank.fingerprint == encoder.fingerprint(),
+            f"{out} was built by another encoder: use that one, or a new bank",
+        )
+        known, before = {origin.checksum for origin in bank.origins}, len(bank.positions)
+        bank.handle.close()
+    n_patches = n_slices = n_duplicates = 0
+
+    def unseen(sets: Iterator[PatchSet]) -> Iterator[PatchSet]:
+        nonlocal n_duplicates
+        for patches in sets:
+            fresh = []
+            for origin in patches.origins:
+                fresh.append(not origin.checksum or origin.checksum not in known)
+                known.add(origin.checksum)
+            n_duplicates += fresh.count(False)
+            if any(fresh):
+                yield patches if all(fresh) else patches.select(torch.tensor(fresh)[patches.positions[:, 0]])
+
+    with process_group(device) as device, ExitStack() as stack:
+        embed = copy.deepcopy(encoder).to(device).embedder()
+        barrier()  # every process has now seen the file as it was
+        writer = stack.enter_context(writing_bank(out, encoder, extend=extend)) if rank() == 0 else None
+        for patches in unseen(stream_patches(data, selection or Selection(each_file=True), account)):
+            shares = patches.positions.chunk(max(world_size(), len(patches) // 2048))
+            features = torch.cat(list(shared_map(lambda share: embed(patches.crop(share)).cpu(), shares)))  # noqa: B023
+            if writer:
+                writer.append(patches, features)
+            n_patches, n_slices = n_patches + len(patches), n_slices + len(patches.origins)
+            if progress:
+                progress(n_patches)
+    account.log()
+    return Indexed(n_patches, n_slices, n_duplicates, before + n_patches)

@@ -1,0 +1,1 @@
+"""Project and Probe: a classifier from a few labels."""

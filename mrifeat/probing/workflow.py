@@ -1,0 +1,132 @@
+"""Probing labelled scans, and labelling new ones."""
+
+import copy
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mrifeat.dataset import Account, Selection, is_patch_set, stream_patches
+from mrifeat.encoder import Encoder, as_encoder
+from mrifeat.errors import require
+from mrifeat.hardware import DeviceLike, choose_device
+from mrifeat.patches import Origin, PatchSet
+from mrifeat.probing.estimator import ProjectAndProbe
+from mrifeat.probing.study import Labelled, Study, run_study
+from mrifeat.scans.discovery import Paths, as_paths, list_scans
+from mrifeat.scans.options import ReadOptions
+from mrifeat.scans.source import Array
+from mrifeat.sheets import read_sheet
+from mrifeat.storage import PathLike
+
+logger = logging.getLogger(__name__)
+
+_MOST_PER_CLASS = 1024
+
+
+class Embedded(NamedTuple):
+    """The features of one file's patches, and the slices that they came from."""
+
+    slices: list[Origin]
+    features: Array
+
+
+class Prediction(NamedTuple):
+    """A file's label, and that label's mean probability over the file's patches."""
+
+    file: str
+    label: str
+    probability: float
+
+
+def _embed_files(encoder: Encoder, data: Paths, options: ReadOptions | None, device: DeviceLike) -> Iterator[Embedded]:
+    embed, account = copy.deepcopy(encoder).to(choose_device(device)).embedder(), Account()
+    for patches in stream_patches(data, Selection(each_file=True, options=options or ReadOptions()), account):
+        features, files = embed(patches).cpu().numpy(), np.array([origin.file for origin in patches.origins])
+        for file in dict.fromkeys(files):
+            slices = [origin for origin in patches.origins if origin.file == file]
+            yield Embedded(slices, features[files[patches.positions[:, 0].numpy()] == file])
+    account.log()
+
+
+def _files(data: Paths) -> list[Path]:
+    """The scan files that `data` stands for, without reading them."""
+    files = []
+    for path in as_paths(data):
+        files += {Path(o.file) for o in PatchSet.load(path).origins} if is_patch_set(path) else list_scans(path)
+    return [file.absolute() for file in files]
+
+
+def _label(embedded: list[Embedded], sheet: dict[Path, str] | None, side: str) -> Labelled:
+    firsts = [file.slices[0] for file in embedded]
+    labels = [first.acquisition if sheet is None else sheet.get(Path(first.file)) for first in firsts]
+    if unlabelled := [Path(first.file).name for first, label in zip(firsts, labels, strict=True) if not label]:
+        logger.warning("Left out %d %s file(s) with no label, such as %s.", len(unlabelled), side, unlabelled[0])
+    classes = sorted(set(filter(None, labels)))
+    require(len(classes) >= 2, f"the {side} scans have the labels {classes}: a probe needs two, so pass --labels CSV")
+    kept = [(file, label) for file, label in zip(embedded, labels, strict=True) if label]
+    counts = [len(file.features) for file, _ in kept]
+    logger.info("The %s has %d patches of %d files: %s.", side, sum(counts), len(kept), ", ".join(classes))
+    return Labelled(
+        np.concatenate([file.features for file, _ in kept]),
+        np.repeat([label for _, label in kept], counts),
+        np.repeat([file.slices[0].subject for file, _ in kept], counts),
+    )
+
+
+def probe_scans(
+    encoder: Encoder | PathLike,
+    source: Paths,
+    target: Paths,
+    *,
+    labels: PathLike | None = None,
+    seeds: int = 10,
+    options: ReadOptions | None = None,
+    device: DeviceLike = None,
+) -> tuple[Study, ProjectAndProbe]:
+    """Measure Pro² and its baselines on labelled scans, and fit Pro² on all the target's labels.
+
+    Args:
+        labels: a CSV of file and label. By default a file's label is its `acquisition`.
+    """
+    encoder = as_encoder(encoder)
+    files = list(dict.fromkeys(_files(source) + _files(target)))
+    sheet = None if labels is None else read_sheet(labels, "label", files)
+    in_target = list(_embed_files(encoder, target, options, device))
+    few = _label(in_target, sheet, "target")
+    seen = {mark for file in in_target for origin in file.slices for mark in (origin.subject, origin.checksum)}
+    in_source = list(_embed_files(encoder, source, options, device))
+    apart = [file for file in in_source if not any({o.subject, o.checksum} & seen for o in file.slices)]
+    require(apart, "every source subject is in the target too: pass different subjects")
+    if len(apart) < len(in_source):
+        logger.warning("Left out %d source file(s) of subjects that are in the target.", len(in_source) - len(apart))
+    rng = np.random.default_rng(0)
+    many = _label(apart, sheet, "source").draw(8 * _MOST_PER_CLASS, rng)
+    study = run_study(many, few, seeds=seeds)
+    few = few.draw(_MOST_PER_CLASS, rng)
+    probe = ProjectAndProbe(random_state=0).project(many.features, many.labels)
+    probe.fit(few.features, few.labels, groups=few.subjects)
+    probe.encoder_ = encoder.fingerprint()
+    return study, probe
+
+
+def label_scans(
+    encoder: Encoder | PathLike,
+    probe: ProjectAndProbe | PathLike,
+    data: Paths,
+    *,
+    options: ReadOptions | None = None,
+    device: DeviceLike = None,
+) -> list[Prediction]:
+    """Give each scan the label that is likeliest on average over its patches."""
+    encoder = as_encoder(encoder)
+    probe = probe if isinstance(probe, ProjectAndProbe) else ProjectAndProbe.load(probe)
+    same = getattr(probe, "encoder_", None) in (None, encoder.fingerprint())
+    require(same, "the probe was fitted on another encoder's features: pass that encoder")
+    predictions = []
+    for file in _embed_files(encoder, data, options, device):
+        mean = probe.predict_proba(file.features).mean(0)
+        predictions.append(Prediction(file.slices[0].file, str(probe.classes_[mean.argmax()]), float(mean.max())))
+    return predictions

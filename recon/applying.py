@@ -1,0 +1,119 @@
+"""Reconstructing scans into fastMRI's submission format."""
+
+import logging
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+from torch import Tensor
+
+import mrifeat
+from mrifeat import ReadOptions, ScanError, ScanFile, require
+from recon.examples import Example, acquired_columns, make_example
+from recon.masks import MaskKind
+from recon.networks import load_network
+from recon.references import REFERENCES
+from recon.settings import Settings
+
+logger = logging.getLogger("mrifeat.recon")
+
+
+def examples_of(file: ScanFile, settings: Settings, slices: Sequence[int] | None = None) -> Iterator[Example]:
+    """A file's slices as they were sampled or, if fully, under one mask that the seed and the file's name decide."""
+    for kspace in file.kspace(slices):
+        if file.source.masked or mrifeat.classify_sampling(kspace) == "undersampled":
+            if mrifeat.classify_sampling(kspace[:, :, acquired_columns(kspace)]) == "undersampled":
+                raise ScanError(file.path, "skips more than whole columns: only fastMRI's kind of mask is supported")
+            yield make_example(file, kspace, None, settings.max_coils)
+        else:
+            rng = np.random.default_rng([settings.seed, zlib.crc32(file.path.name.encode())])
+            example = make_example(file, kspace, settings.acceleration, settings.max_coils)
+            yield example.undersampled(settings.mask, settings.acceleration, rng)
+
+
+def _outputs(files: Sequence[ScanFile], out: Path, *, overwrite: bool) -> list[Path]:
+    names = [
+        f.path.name if f.path.suffix.lower() in (".h5", ".hdf5") else f"{mrifeat.scan_stem(f.path)}.h5" for f in files
+    ]
+    # Files of one name keep their folders apart.
+    outputs = [
+        out / (f.path.parent.name if names.count(name) > 1 else "") / name for f, name in zip(files, names, strict=True)
+    ]
+    require(
+        len(set(outputs)) == len(outputs),
+        "several scans would get the same output name: apply to each folder by itself",
+    )
+    for output in outputs:
+        if output.exists():
+            require(
+                _is_reconstruction(output),
+                f"{output} is not a reconstruction and will not be replaced: choose another --out",
+            )
+            require(overwrite, f"{output} exists: choose another --out, or pass --overwrite")
+    mrifeat.prepare_folder(out)
+    return outputs
+
+
+def _is_reconstruction(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path, "r", locking=False) as file:
+        return list(file) == ["reconstruction"]
+
+
+def _magnitude(reconstruct: Callable[[Example], Tensor], example: Example) -> Tensor:
+    """At the file's scale. An empty slice has no scale, and stays empty."""
+    image = reconstruct(example) if example.data.any() else example.crop(example.data[0])
+    return (image.abs() * example.scale).cpu()
+
+
+@torch.no_grad()
+def apply(
+    method: Path | str,
+    data: Sequence[Path],
+    out: Path,
+    *,
+    mask: MaskKind | None = None,
+    acceleration: int | None = None,
+    seed: int = 0,
+    options: ReadOptions | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> tuple[list[Path], list[ScanError]]:
+    """Reconstruct each scan into `out`, at its target's scale and shape. Returns the files written and skipped.
+
+    Args:
+        method: a training run's folder, `"zero-filled"` or `"l1-wavelet"`.
+        mask: with `acceleration`, how to undersample full scans. By default as the network was trained.
+    """
+    chosen, path = mrifeat.choose_device(device), Path(method).expanduser()
+    reconstruct: Callable[[Example], Tensor]
+    if str(method) in REFERENCES:
+        reconstruct, settings = REFERENCES[str(method)], Settings()
+    else:
+        require(path.exists(), f"{path} does not exist: pass a run's folder, or one of {', '.join(REFERENCES)}")
+        network = load_network(path).to(chosen)
+        reconstruct, settings = network, network.settings
+    acceleration = settings.acceleration if acceleration is None else acceleration
+    settings = replace(settings, mask=mask or settings.mask, acceleration=acceleration, seed=seed)
+    found = mrifeat.find_scans(data, split="val", options=options)
+    written = []
+    for file, output in zip(found.files, _outputs(found.files, out.expanduser(), overwrite=overwrite), strict=True):
+        try:
+            images = [_magnitude(reconstruct, example.to(chosen)) for example in examples_of(file, settings)]
+        except ScanError as error:
+            found.skipped.append(error)
+            continue
+        with mrifeat.atomic(output) as partial, h5py.File(partial, "w", locking=False) as result:
+            result["reconstruction"] = torch.stack(images).numpy()
+        logger.info("Wrote %s", output)
+        written.append(output)
+    if not written:
+        found.nothing_usable()
+    for skipped in found.skipped:
+        logger.warning("Skipped %s", skipped)
+    return written, found.skipped

@@ -1,0 +1,129 @@
+"""The `mrifeat-recon` command."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from cyclopts import App
+
+from mrifeat import require
+from mrifeat.cli import PLAIN_FLAGS, Device, Json, Reading, report, run, training_progress
+
+app = App(name="mrifeat-recon", help="Train and apply a reconstruction network.", default_parameter=PLAIN_FLAGS)
+
+
+def _require_extra() -> None:
+    installed = find_spec("fastmri") and find_spec("requests")
+    require(installed, 'mrifeat-recon needs the recon extra (mrifeat[recon]): in the checkout, pip install ".[recon]"')
+
+
+@app.command(sort_key=0)
+def train(
+    *,
+    data: list[Path],
+    out: Path,
+    encoder: Path | None = None,
+    weight: float | None = None,
+    init: Path | None = None,
+    config: str | None = None,
+    model: Literal["modl", "varnet"] | None = None,
+    mask: Literal["random", "equispaced"] | None = None,
+    acceleration: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: Device = None,
+    json: Json = False,
+    options: Reading = None,
+) -> None:
+    """Train a network on fully sampled scans, with its usual loss and, given an encoder, the perceptual term.
+
+    Args:
+        data: Scans or a folder. Under a root, the train folders, with the val folders for validation.
+        out: The run's folder.
+        encoder: Add the perceptual loss of this encoder.
+        weight: That term's weight. By default it is picked from the gradients, and printed.
+        init: An earlier run's folder to continue from.
+        config: recon-gpu, or a TOML file of settings.
+        model: By default modl.
+        mask: By default random.
+        acceleration: By default 4.
+        steps: How many steps to train.
+        seed: Decides the start, the order of the slices and the masks.
+        resume: Continue the run in the output folder.
+        overwrite: Replace the run in the output folder.
+    """
+    _require_extra()
+    from recon import training
+
+    with training_progress() as progress:
+        record = training.train(
+            data,
+            out,
+            encoder=encoder,
+            weight=weight,
+            init=init,
+            config=config,
+            options=options,
+            device=device,
+            resume=resume,
+            overwrite=overwrite,
+            progress=progress,
+            model=model,
+            mask=mask,
+            acceleration=acceleration,
+            steps=steps,
+            seed=seed,
+        )
+    report(record, [f"Saved the network in {out}."], json=json)
+
+
+@app.command(sort_key=1)
+def apply(
+    network: str,
+    /,
+    *,
+    data: list[Path],
+    out: Path,
+    mask: Literal["random", "equispaced"] | None = None,
+    acceleration: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    device: Device = None,
+    json: Json = False,
+    options: Reading = None,
+) -> None:
+    """Reconstruct scans into fastMRI's submission format. Full scans are undersampled first.
+
+    Args:
+        network: A training run's folder, or one of the references zero-filled and l1-wavelet.
+        data: Scans or a folder. Under a root, the val folders.
+        out: The folder for the reconstructions.
+        mask: By default the one that the network was trained with.
+        acceleration: By default the one that the network was trained with.
+        seed: With each file's name, decides its mask.
+        overwrite: Replace earlier reconstructions. Scans are never replaced.
+    """
+    _require_extra()
+    from recon import applying
+
+    written, skipped = applying.apply(
+        network,
+        data,
+        out,
+        mask=mask,
+        acceleration=acceleration,
+        seed=seed,
+        options=options,
+        device=device,
+        overwrite=overwrite,
+    )
+    record = {"written": written, "skipped": {str(error.path): error.reason for error in skipped}}
+    report(record, [f"Reconstructed {len(written)} file(s) into {out}; skipped {len(skipped)}."], json=json)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    return run(app, arguments)

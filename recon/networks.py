@@ -1,0 +1,96 @@
+"""The two networks. Each maps an `Example` to an image at the file's width, and has its usual loss."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from fastmri import SSIMLoss
+from fastmri.models import VarNet
+from torch import Tensor, nn
+
+from mrifeat import Format, autocast, fast_dtype, load_weights, seeded, to_kspace
+from recon.examples import Example
+from recon.settings import Settings
+
+FORMAT = Format("reconstruction network", 1)
+FILE_NAME = "network.safetensors"
+
+
+class Modl(nn.Module):
+    """MoDL (Aggarwal et al. 2019): one residual denoiser, alternating with data consistency. Its output is complex."""
+
+    rss = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        widths = [2, *[settings.channels] * (settings.layers - 1), 2]
+        convolutions = [nn.Conv2d(widths[i], widths[i + 1], 3, padding=1) for i in range(settings.layers)]
+        for convolution in convolutions[:-1]:
+            nn.init.kaiming_normal_(convolution.weight)
+        for parameter in (convolutions[-1].weight, *(convolution.bias for convolution in convolutions)):
+            nn.init.zeros_(parameter)  # type: ignore[arg-type]
+        self.denoiser = nn.Sequential(*(m for conv in convolutions for m in (conv, nn.ReLU(inplace=True))))[:-1]
+        self.log_damping = nn.Parameter(torch.tensor(-2.5))
+
+    def forward(self, example: Example) -> Tensor:
+        """The complex image."""
+        sense, damping = example.sense, self.log_damping.exp()
+        image = zero_filled = sense.adjoint(example.measured)
+        for _ in range(self.settings.cascades):
+            with autocast(image.device, fast_dtype(image.device) if self.training else torch.float32):
+                change = self.denoiser(torch.view_as_real(image)[None].permute(0, 3, 1, 2))
+            image = image + 0.1 * torch.view_as_complex(change[0].permute(1, 2, 0).float().contiguous())
+            image = sense.solve(zero_filled + damping * image, image, damping, self.settings.iterations)
+        return example.crop(image)
+
+    def usual_loss(self, prediction: Tensor, target: Tensor, data_range: float) -> Tensor:
+        """L1 on the complex difference."""
+        return (prediction - target).abs().mean() / data_range
+
+
+class FastmriVarNet(nn.Module):
+    """fastMRI's end-to-end VarNet, which estimates its own maps. Its output is a root-sum-of-squares."""
+
+    rss = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        size = {"chans": settings.channels, "sens_chans": min(max(settings.channels // 2, 1), 8)}
+        self.varnet = VarNet(settings.cascades, pools=settings.layers - 1, sens_pools=settings.layers - 1, **size)
+        self.ssim = SSIMLoss()
+
+    def forward(self, example: Example) -> Tensor:
+        """The magnitude image."""
+        kspace = torch.view_as_real(to_kspace(example.measured, (-2,)))[None]
+        centre = torch.tensor([example.centre], device=kspace.device)
+        return example.crop(self.varnet(kspace, example.mask.view(1, 1, 1, -1, 1), centre)[0])
+
+    def usual_loss(self, prediction: Tensor, target: Tensor, data_range: float) -> Tensor:
+        """1 − SSIM."""
+        loss: Tensor = self.ssim(prediction[None, None], target[None, None], prediction.new_full((1,), data_range))
+        return loss
+
+
+Network = Modl | FastmriVarNet
+
+
+def build_network(settings: Settings) -> Network:
+    """A new network, seeded by the settings."""
+    with seeded(settings.seed):
+        return Modl(settings) if settings.model == "modl" else FastmriVarNet(settings)
+
+
+def save_network(network: Network, path: Path) -> None:
+    """Write the weights and the settings, atomically."""
+    FORMAT.save(path, network.state_dict(), {"settings": asdict(network.settings)})
+
+
+def load_network(path: Path) -> Network:
+    """Read a network file, or the one in a run's folder."""
+    path = path / FILE_NAME if path.is_dir() else path
+    tensors, description = FORMAT.load(path)
+    network = build_network(Settings(**description["settings"]))
+    load_weights(network, tensors, path)
+    return network.eval()

@@ -1,0 +1,40 @@
+"""The settings of a reconstruction run. The defaults suit a laptop's CPU; `configs/recon-gpu.toml` is full size."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mrifeat import check_minimum, check_types, require
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`docs/recon.md` explains each."""
+
+    model: Literal["modl", "varnet"] = "modl"
+    cascades: int = 4
+    channels: int = 32
+    layers: int = 5
+    iterations: int = 3
+    max_coils: int = 8
+
+    mask: Literal["random", "equispaced"] = "random"
+    acceleration: int = 4
+
+    steps: int = 3000
+    rows: int = 96
+    learning_rate: float = 2e-3
+    warmup: float = 0.03
+    seed: int = 0
+    workers: int = 0
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        check_minimum(self, 0, "steps", "rows", "warmup", "seed", "workers")
+        check_minimum(self, 1, "cascades", "channels", "iterations", "max_coils")
+        check_minimum(self, 2, "layers", "acceleration")
+        check_minimum(self, 0, "learning_rate", strict=True)
+        require(self.rows == 0 or self.rows >= 32, f"got rows = {self.rows}: use at least 32, or 0 for whole slices")
+        require(self.warmup < 1, f"got warmup = {self.warmup}: it must be below 1")
+
+
+ARCHITECTURE = ("model", "cascades", "channels", "layers", "iterations", "max_coils")

@@ -1,0 +1,183 @@
+"""Training a network, with or without the perceptual term."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+import mrifeat
+from mrifeat import PerceptualLoss, ReadOptions, RunFolder, ScanFile, require
+from recon.examples import Example
+from recon.networks import FILE_NAME, Network, build_network, load_network, save_network
+from recon.settings import ARCHITECTURE, Settings
+from recon.stream import Stream
+
+logger = logging.getLogger("mrifeat.recon")
+
+Term = Callable[..., Tensor]
+"""A loss of `(prediction, target, data_range)`."""
+
+_VALIDATION_SLICES, _VALIDATIONS = 6, 5
+_WEIGHT_BATCHES = 8
+
+
+def split_scans(data: Sequence[Path], options: ReadOptions | None) -> tuple[list[ScanFile], list[ScanFile]]:
+    """Fully sampled files to train on, and files of other subjects to validate on: `val` folders, or one subject."""
+    found = mrifeat.find_scans(data, split="train", options=options)
+    found.drop_undersampled()
+    training = found.files or found.nothing_usable()
+    for error in found.skipped:
+        logger.warning("Skipped %s", error)
+    subjects = found.by_subject()
+    try:
+        others = mrifeat.find_scans(data, split="val", options=options)
+        others.drop_undersampled()
+        validation = [file for file in others.files if file.subject not in subjects]
+    except mrifeat.InputError:  # the root has no val folder
+        validation = []
+    if not validation and len(subjects) > 1:
+        validation = subjects.popitem()[1]
+        training = [file for own in subjects.values() for file in own]
+    return training, validation
+
+
+@torch.no_grad()
+def validate(network: Network, examples: Sequence[Example]) -> dict[str, float]:
+    """The mean image metrics of whole slices' magnitudes."""
+    network.eval()
+    rows = [mrifeat.image_metrics(network(e).abs().cpu(), e.truth(rss=network.rss).abs().cpu()) for e in examples]
+    network.train()
+    return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+
+
+def _validation_examples(files: Sequence[ScanFile], settings: Settings) -> Iterator[Example]:
+    for number, file in enumerate(files[:_VALIDATION_SLICES]):
+        try:
+            example, _ = Stream([file], settings).whole(file.central(1)[0])
+            yield example.undersampled(settings.mask, settings.acceleration, np.random.default_rng(number))
+        except mrifeat.ScanError as error:
+            logger.warning("Skipped %s", error)
+
+
+def pick_weight(network: Network, stream: Stream, term: Term, device: torch.device, **ratio: float) -> float:
+    """`mrifeat.choose_weight` on the network's first few predictions."""
+    examples = [(example.to(device), peak) for example, peak in map(stream.__getitem__, range(_WEIGHT_BATCHES))]
+    with torch.no_grad():
+        batches = [(network(example), example.truth(rss=network.rss), peak) for example, peak in examples]
+    return mrifeat.choose_weight(term, network.usual_loss, batches, **ratio)
+
+
+def fit(network: Network, stream: Stream, term: Term | None, weight: float, device: torch.device, **loop: Any) -> Any:
+    """Train in place on the usual loss plus `weight` times `term`. `loop` goes to `mrifeat.train`."""
+    settings, trained = stream.settings, mrifeat.parallel(network.train())
+    batches: Iterator[tuple[Example, float]] | None = None
+
+    def loss_at(step: int) -> Tensor:
+        nonlocal batches
+        if batches is None:  # a resumed run starts in the middle
+            size = mrifeat.world_size()
+            items = range(step * size + mrifeat.rank(), settings.steps * size, size)
+            batches = iter(DataLoader(stream, batch_size=None, sampler=items, num_workers=settings.workers))
+        example, peak = next(batches)
+        example = example.to(device)
+        prediction, target = trained(example), example.truth(rss=network.rss)
+        loss = network.usual_loss(prediction, target, peak)
+        return loss if term is None else loss + weight * term(prediction, target, peak)
+
+    optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
+    return mrifeat.train(
+        network, optimizer, loss_at, steps=settings.steps, warmup=settings.warmup, max_gradient_norm=1.0, **loop
+    )
+
+
+def _start(config: str | None, init: Path | None, overrides: dict[str, Any]) -> Network:
+    if init is None:
+        return build_network(mrifeat.load_settings(Settings, config, overrides))
+    network = load_network(init)
+    before = asdict(network.settings)
+    inherited = {name: before[name] for name in (*ARCHITECTURE, "mask", "acceleration")}
+    settings = mrifeat.load_settings(Settings, config, overrides, defaults=inherited)
+    changed = [name for name in ARCHITECTURE if getattr(settings, name) != before[name]]
+    require(not changed, f"{init} has another {', '.join(changed)}: drop that setting, or --init")
+    network.settings = settings
+    return network
+
+
+def train(
+    data: Sequence[Path],
+    out: Path,
+    *,
+    encoder: Path | None = None,
+    weight: float | None = None,
+    init: Path | None = None,
+    config: str | None = None,
+    options: ReadOptions | None = None,
+    device: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Callable[[int, int, float], None] | None = None,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """Train a network into the folder `out`, and return its `run.json`.
+
+    Args:
+        encoder: add the perceptual term with this encoder.
+        weight: that term's weight. By default `mrifeat.choose_weight` picks it.
+        init: an earlier run to continue from. It decides the architecture.
+        overrides: any of `Settings`.
+    """
+    require(
+        weight is None or (encoder and 0 <= weight < math.inf), "--weight needs --encoder, and must not be negative"
+    )
+    run = RunFolder(out.expanduser(), FILE_NAME, resume, overwrite)
+    with mrifeat.process_group(device) as chosen:
+        network = _start(config, init and init.expanduser(), overrides).to(chosen)
+        settings = network.settings
+        term = None if encoder is None else PerceptualLoss(encoder).to(chosen)
+        run.claim()
+        training, validation = split_scans(data, options)
+        stream = Stream(training, settings)
+        identity = asdict(replace(settings, workers=0)) | {
+            "start": mrifeat.digest(network.state_dict()),
+            "perceptual": term and [term.fingerprint, weight],
+            "scans": mrifeat.digest({}, [[file.path.name, file.n_slices] for file in training]),
+            "processes": mrifeat.world_size(),
+        }
+        run.check_same(identity)
+        if run.finished:
+            logger.info("%s has already finished.", run.path)
+            return run.record()
+        logger.info(
+            "Training %s on %d slices of %d files, on %s.", settings.model, len(stream.slices), len(training), chosen
+        )
+        if term:
+            weight = pick_weight(network, stream, term, chosen) if weight is None else weight
+            logger.info("Adding %s with weight %.4g.", term, weight)
+        examples = [example.to(chosen) for example in _validation_examples(validation, settings)]
+        metrics: dict[str, float] = {}
+
+        def after_step(done: int, total: int, loss: float) -> None:
+            if progress:
+                progress(done, total, loss)
+            if examples and mrifeat.rank() == 0 and (total - done) % math.ceil(total / _VALIDATIONS) == 0:
+                metrics.update(validate(network, examples))
+                logger.info(
+                    "validation at step %d: %s", done, ", ".join(f"{k.upper()} {v:.4f}" for k, v in metrics.items())
+                )
+
+        history = fit(network, stream, term, weight or 0.0, chosen, run=run, settings=identity, progress=after_step)
+        if mrifeat.rank() == 0:
+            save_network(network, run.result)
+            run.finish(
+                {"settings": identity, "weight": weight, "validation": metrics, "device": str(chosen)}
+                | history.summary()
+            )
+        mrifeat.barrier()
+    return run.record()
