@@ -16,7 +16,7 @@ Features = Tensor | np.ndarray[Any, Any]
 
 
 def _matrix(values: Features, what: str, width: int | None = None) -> Tensor:
-    matrix = torch.atleast_2d(torch.as_tensor(values).detach())
+    matrix: Tensor = torch.atleast_2d(torch.as_tensor(values).detach())
     valid = matrix.ndim == 2 and matrix.numel() and not matrix.is_complex() and width in (None, matrix.shape[1])
     require(valid, f"got {what} of {matrix.dtype} {tuple(matrix.shape)}: pass real (N, {width or 'D'}), as from embed")
     matrix = matrix.float().contiguous()

@@ -207,7 +207,7 @@ def stream_patches(data: Data, selection: Selection, account: Account) -> Iterat
 
 
 def collect_patches(data: Data, selection: Selection | None = None, *, quiet: bool = False) -> tuple[PatchSet, Account]:
-    """Cut patches from scans or a tensor of complex slices, or load saved ones, and unless `quiet` log what was found."""
+    """Cut patches from scans or complex slices, or load saved ones. Unless `quiet`, log what was found."""
     selection = selection or Selection()
     account = Account()
     patches = PatchSet.join(stream_patches(data, selection, account))

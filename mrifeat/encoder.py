@@ -62,7 +62,7 @@ class Encoder(nn.Module):
         with seeded(seed):
             self.trunk = Trunk(architecture.backbone)
             self.head = (GridHead if architecture.head == "grid" else MlpHead)(self.trunk.widths)
-        self.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last).eval()
 
     @classmethod
     def pretrained(

@@ -49,7 +49,8 @@ class Inspection:
             for name, file in zip(short_names([Path(file.file) for file in self.files]), self.files, strict=True)
         ]
         usable = [file for file in self.files if not file.skipped]
-        title = f"{len(usable)} usable file(s) of {len({file.subject for file in usable})} subject(s), {len(rows) - len(usable)} skipped"
+        subjects = {file.subject for file in usable}
+        title = f"{len(usable)} usable file(s) of {len(subjects)} subject(s), {len(rows) - len(usable)} skipped"
         return Table(title, ["file", "subject", "acquisition", "shape", "coils", "pixel (mm)", "remarks"], rows)
 
 

@@ -74,7 +74,7 @@ def load_settings(
     *,
     defaults: Mapping[str, Any] | None = None,
 ) -> Settings:
-    """`kind`'s defaults, then `defaults`, a shipped config's or TOML file's values, and `overrides` that are not None."""
+    """`kind`'s defaults, under `defaults`, under a config's values, under the `overrides` that are not None."""
     values = dict(defaults or {})
     if config is not None and config != "default":
         try:

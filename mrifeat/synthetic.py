@@ -30,7 +30,7 @@ class _Canvas:
     def __init__(self, rng: np.random.Generator) -> None:
         self.fields = {scale: _field(rng, scale) for scale in (0.8, 3.5, 14, 18, 40)}
         self.levels = rng.uniform(0.75, 1.25, 6)
-        y, x = np.mgrid[-1 : 1 : _SIZE * 1j, -1 : 1 : _SIZE * 1j]  # type: ignore[misc]
+        y, x = np.mgrid[-1 : 1 : _SIZE * 1j, -1 : 1 : _SIZE * 1j]
         self.plane = (x + 1j * y) * np.exp(1j * rng.uniform(-0.25, 0.25)) * rng.uniform(0.95, 1.12)
         self.depth = 0.0
 

@@ -23,8 +23,11 @@ def tissue_mask(images: Tensor) -> Tensor:
     threshold = (_MIN_SNR * noise).clamp(min=_MIN_LEVEL * float(level.max()))
     if not images.imag.any():
         # A root-sum-of-squares has a noise floor many deviations high, so compare with the darkest part too.
-        floor = level[:, ::3, ::3].flatten(1).quantile(0.05, dim=1)
-        threshold = threshold.maximum((1.6 * floor).clamp(max=0.25 * float(level.max())))
+        floor = 1.6 * level[:, ::3, ::3].flatten(1).quantile(0.05, dim=1)
+        # Where there is contrast, the darkest part may be tissue that fills the field of view.
+        threshold = threshold.maximum(
+            floor.where(level.amax((1, 2)) < floor, floor.clamp(max=0.25 * float(level.max())))
+        )
     return level > threshold[:, None, None]
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 from cyclopts import App
 
 from mrifeat import require
-from mrifeat.cli import PLAIN_FLAGS, Device, Json, Reading, report, run, training_progress
+from mrifeat.cli import PLAIN_FLAGS, Device, Json, Reading, Whole, report, run, training_progress
 
 app = App(name="mrifeat-recon", help="Train and apply a reconstruction network.", default_parameter=PLAIN_FLAGS)
 
@@ -29,9 +29,9 @@ def train(
     config: str | None = None,
     model: Literal["modl", "varnet"] | None = None,
     mask: Literal["random", "equispaced"] | None = None,
-    acceleration: int | None = None,
-    steps: int | None = None,
-    seed: int | None = None,
+    acceleration: Whole | None = None,
+    steps: Whole | None = None,
+    seed: Whole | None = None,
     resume: bool = False,
     overwrite: bool = False,
     device: Device = None,
@@ -88,8 +88,8 @@ def apply(
     data: list[Path],
     out: Path,
     mask: Literal["random", "equispaced"] | None = None,
-    acceleration: int | None = None,
-    seed: int = 0,
+    acceleration: Whole | None = None,
+    seed: Whole = 0,
     overwrite: bool = False,
     device: Device = None,
     json: Json = False,

@@ -13,8 +13,10 @@ _CENTRE = 0.32  # over the acceleration: fastMRI's 8% at 4× and 4% at 8×
 
 
 def centre_lines(n_columns: int, acceleration: int) -> int:
-    """How many central columns every mask keeps."""
-    return round(n_columns * _CENTRE / acceleration)
+    """The width of the window about the centre that every mask keeps."""
+    count = round(n_columns * _CENTRE / acceleration)
+    # fastMRI puts an even count one column off the centre of an odd width.
+    return count - (n_columns % 2 == 1 and count % 2 == 0)
 
 
 def draw_mask(n_columns: int, kind: MaskKind, acceleration: int, rng: np.random.Generator) -> Tensor:

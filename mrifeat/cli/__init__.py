@@ -1,16 +1,16 @@
 """The `mrifeat` command. Each subcommand imports its workflow when it runs, so that `--help` is quick."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App
 
 from mrifeat.cli import adapting, judging, probing, searching
-from mrifeat.cli.terminal import PLAIN_FLAGS, Device, Json, Reading, report, run, training_progress
+from mrifeat.cli.terminal import PLAIN_FLAGS, Device, Json, Reading, Whole, report, run, training_progress
 
-__all__ = ["PLAIN_FLAGS", "Device", "Json", "Reading", "main", "report", "run", "training_progress"]
+__all__ = ["PLAIN_FLAGS", "Device", "Json", "Reading", "Whole", "main", "report", "run", "training_progress"]
 
 app = App(name="mrifeat", help="Perceptual features for MRI.", default_parameter=PLAIN_FLAGS)
-for order, command in enumerate((
+_COMMANDS: list[Callable[..., None]] = [
     adapting.adapt,
     adapting.inspect,
     adapting.patches,
@@ -21,7 +21,8 @@ for order, command in enumerate((
     searching.retrieve,
     probing.probe,
     probing.label,
-)):  # fmt: skip
+]
+for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from mrifeat.choices import Backbone, MethodName
-from mrifeat.cli.terminal import Device, Json, Reading, report, training_progress
+from mrifeat.cli.terminal import Device, Json, Reading, Whole, report, training_progress
 from mrifeat.errors import require
 
 
@@ -16,9 +16,9 @@ def adapt(
     config: str | None = None,
     method: MethodName | None = None,
     backbone: Backbone | None = None,
-    steps: int | None = None,
-    epochs: int | None = None,
-    seed: int | None = None,
+    steps: Whole | None = None,
+    epochs: Whole | None = None,
+    seed: Whole | None = None,
     device: Device = None,
     weights: Path | None = None,
     anchor: Path | None = None,
@@ -69,8 +69,9 @@ def adapt(
             progress=progress,
         )
     run = RunFolder(out, FILE_NAME)
+    what = "a DEMO encoder, from synthetic scans," if encoder.provenance.demo else "the encoder"
     lines = [
-        f"Saved {'a DEMO encoder, from synthetic scans,' if encoder.provenance.demo else 'the encoder'} in {out}. Use it:\n",
+        f"Saved {what} in {out}. Use it:\n",
         "    from mrifeat import PerceptualLoss",
         f"    loss = PerceptualLoss({str(run.result)!r})",
     ]
@@ -81,7 +82,7 @@ def inspect(
     *paths: Path,
     figure: Path | None = None,
     anatomy: str | None = None,
-    slices: int = 1,
+    slices: Whole = 1,
     json: Json = False,
     options: Reading = None,
 ) -> None:
@@ -112,10 +113,10 @@ def patches(
     anatomy: str | None = None,
     config: str | None = None,
     split: Literal["train", "val"] = "train",
-    max_subjects: int | None = None,
-    slices: int | None = None,
-    patches_per_slice: int | None = None,
-    seed: int | None = None,
+    max_subjects: Whole | None = None,
+    slices: Whole | None = None,
+    patches_per_slice: Whole | None = None,
+    seed: Whole | None = None,
     overwrite: bool = False,
     json: Json = False,
     options: Reading = None,

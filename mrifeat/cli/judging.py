@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from mrifeat.choices import Backbone, MethodName
-from mrifeat.cli.terminal import Device, Json, Reading, report, training_progress
+from mrifeat.cli.terminal import WHOLE, Device, Json, Reading, Whole, report, training_progress
 
 Several = Parameter(consume_multiple=True)
 
@@ -50,8 +50,8 @@ def evaluate(
     data: list[Path],
     quick: bool = False,
     landscape: Path | None = None,
-    max_subjects: int = 50,
-    patches: int = 8000,
+    max_subjects: Whole = 50,
+    patches: Whole = 8000,
     device: Device = None,
     json: Json = False,
     options: Reading = None,
@@ -94,13 +94,13 @@ def compare(
     out: Path | None = None,
     config: str | None = None,
     methods: Annotated[list[MethodName] | None, Several] = None,
-    seeds: Annotated[list[int] | None, Several] = None,
+    seeds: Annotated[list[int] | None, WHOLE, Several] = None,
     backbone: Backbone | None = None,
-    steps: int | None = None,
-    epochs: int | None = None,
+    steps: Whole | None = None,
+    epochs: Whole | None = None,
     quick: bool = False,
     landscape: Annotated[bool, Parameter(negative="--no-landscape")] = True,
-    patches: int = 8000,
+    patches: Whole = 8000,
     weights: Path | None = None,
     device: Device = None,
     json: Json = False,

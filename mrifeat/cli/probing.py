@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mrifeat.cli.terminal import Device, Json, Reading, report
+from mrifeat.cli.terminal import Device, Json, Reading, Whole, report
 
 
 def probe(
@@ -13,7 +13,7 @@ def probe(
     target: list[Path],
     labels: Path | None = None,
     out: Path = Path("runs/probe"),
-    seeds: int = 10,
+    seeds: Whole = 10,
     predict: list[Path] | None = None,
     overwrite: bool = False,
     device: Device = None,

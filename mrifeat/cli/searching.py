@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from mrifeat.cli.terminal import Device, Json, Reading, report
+from mrifeat.cli.terminal import WHOLE, Device, Json, Reading, Whole, report
 from mrifeat.scans.options import ReadOptions
 
 
@@ -16,9 +16,9 @@ def index(
     data: list[Path],
     out: Path,
     split: Literal["train", "val"] | None = None,
-    slices: int = 10,
-    patches_per_slice: int = 10,
-    seed: int = 0,
+    slices: Whole = 10,
+    patches_per_slice: Whole = 10,
+    seed: Whole = 0,
     add: bool = False,
     overwrite: bool = False,
     device: Device = None,
@@ -72,11 +72,11 @@ def index(
 def retrieve(
     *banks: Path,
     query: Path,
-    k: Annotated[int, Parameter(name=["-k", "--k"])] = 5,
-    slice: int | None = None,
-    at: tuple[int, int] | None = None,
-    count: int = 4,
-    seed: int = 0,
+    k: Annotated[int, WHOLE, Parameter(name=["-k", "--k"])] = 5,
+    slice: Whole | None = None,
+    at: Annotated[tuple[int, int] | None, WHOLE] = None,
+    count: Whole = 4,
+    seed: Whole = 0,
     own_subject: bool = False,
     encoder: Path | None = None,
     figure: Path | None = None,

@@ -5,13 +5,24 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, Token, convert
 
 from mrifeat.errors import InputError
 from mrifeat.scans.options import ReadOptions
 
+
+def _whole_numbers(kind: Any, tokens: Sequence[Token]) -> Any:
+    """cyclopts would round 2.7 to 3."""
+    for token in tokens:
+        if not token.value.lstrip("+-").replace("_", "").isdecimal():
+            raise ValueError(f"got {token.value}: it must be a whole number.")
+    return convert(kind, tokens)
+
+
+WHOLE = Parameter(converter=_whole_numbers)
+Whole = Annotated[int, WHOLE]
 PLAIN_FLAGS = Parameter(negative=())
 Reading = Annotated[ReadOptions | None, Parameter(name="*", group="Reading scans")]
 Json = Annotated[bool, Parameter(help="Print the results as JSON.")]

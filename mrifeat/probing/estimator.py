@@ -50,7 +50,7 @@ def _folds(classes: Array, groups: Any, rng: np.random.RandomState) -> Array:
     for own in members:
         for unit in rng.permutation(np.unique(units[own])):
             fold_of.setdefault(unit, len(fold_of) % count)
-    return np.asarray(np.array([fold_of[unit] for unit in units]) != np.arange(count)[:, None])
+    return np.asarray(np.array([fold_of[unit] for unit in units.tolist()]) != np.arange(count)[:, None])
 
 
 def _standardise(projected: Array) -> tuple[Array, Array, float]:
@@ -107,7 +107,7 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _keep(self, basis: Array, method: ProbeMethod) -> None:
         self.basis_, self.components_, self.n_features_in_ = basis, basis, basis.shape[1]
         self._projected_by = method
-        vars(self).pop("coef_", None)
+        self.__dict__.pop("coef_", None)
 
     def project(self, x: Any, y: Any) -> Self:
         """Learn the directions from source features `(N, D)` and their labels."""
@@ -197,6 +197,6 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tensors, description = FORMAT.load(path)
         probe = cls(**description["settings"])
         probe._keep(tensors["basis_"].numpy(), probe.method)
-        vars(probe).update(description["fitted"], **{name: tensor.numpy() for name, tensor in tensors.items()})
+        probe.__dict__.update(description["fitted"], **{name: tensor.numpy() for name, tensor in tensors.items()})
         probe.classes_, probe.components_ = np.array(description["classes"]), probe.basis_[: probe.n_components_]
         return probe

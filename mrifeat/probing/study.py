@@ -28,7 +28,7 @@ class Labelled(NamedTuple):
 
     def take(self, chosen: Array) -> Self:
         """The samples at these indices, or where this mask holds."""
-        return self._make(part[chosen] for part in self)
+        return type(self)(*(part[chosen] for part in self))
 
     def draw(self, count: int, rng: np.random.Generator) -> Self:
         """At most `count` random samples of each class."""

@@ -53,7 +53,7 @@ def _embed_files(encoder: Encoder, data: Paths, options: ReadOptions | None, dev
 
 def _files(data: Paths) -> list[Path]:
     """The scan files that `data` stands for, without reading them."""
-    files = []
+    files: list[Path] = []
     for path in as_paths(data):
         files += {Path(o.file) for o in PatchSet.load(path).origins} if is_patch_set(path) else list_scans(path)
     return [file.absolute() for file in files]

@@ -92,7 +92,7 @@ def array_source(stored: Stored, convention: Convention, options: ReadOptions, *
         if domain == "image" or outer["partitions"] == 1:
             yield from (plane(indexer, position) for position in positions)  # type: ignore[arg-type]
             return
-        done = {}
+        done: dict[object, Array] = {}
         for slab, echo in {(slab, echo) for slab, _, echo in positions}:
             own = [position for position in positions if (position[0], position[2]) == (slab, echo)]
             partitions = (plane(indexer, (int(slab), k, int(echo))) for k in range(outer["partitions"]))

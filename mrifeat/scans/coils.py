@@ -83,9 +83,7 @@ def estimate_maps(
     kernel = min(5, max(width // 3, 2))
     # NumPy's idle threads would spin against torch's, and points with no signal divide zero by zero.
     with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(invalid="ignore", divide="ignore"):
-        coarse = EspiritCalib(
-            padded, calib_width=width, kernel_width=kernel, crop=0, max_iter=20, show_pbar=False
-        ).run()
+        coarse = EspiritCalib(padded, calib_width=width, kernel_width=kernel, crop=0, show_pbar=False).run()
     parts = torch.view_as_real(torch.from_numpy(np.nan_to_num(coarse))).movedim(-1, 0)
     parts = _interpolation(rows, crop[0]) @ (parts @ _interpolation(columns, crop[1]).T)
     power = parts.square().sum((0, 1))

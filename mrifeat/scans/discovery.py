@@ -84,7 +84,7 @@ def list_scans(paths: Paths, split: Split | None = None) -> list[Path]:
         files = list(_walk(root)) if root.is_dir() else [root]
         require(
             files,
-            f"no scan files in {root}: pass a folder that holds .h5, .cfl, .mat, .npy or .nii files (dcm2niix converts DICOM)",
+            f"no scan files in {root}: pass .h5, .cfl, .mat, .npy or .nii files (dcm2niix converts DICOM)",
         )
         splits = [_split_of(file.relative_to(root)) for file in files]
         if split and any(splits):
@@ -98,7 +98,7 @@ def list_scans(paths: Paths, split: Split | None = None) -> list[Path]:
 
 def anatomy_of(file: ScanFile) -> str | None:
     """`"brain"` or `"knee"` where the file plainly says so."""
-    words = set(re.findall("[a-z]+", file.path.name.lower()))
+    words: set[str] = set(re.findall("[a-z]+", file.path.name.lower()))
     if file.acquisition in _KNEE_ACQUISITIONS:
         return "knee"
     if len(named := words & {"brain", "knee"}) == 1:

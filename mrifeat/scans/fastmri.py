@@ -58,7 +58,7 @@ def open_source(path: Path, options: ReadOptions) -> Source:
 
 
 def read_magnitudes(path: Path, *, target: bool) -> tuple[Array, str | None] | None:
-    """The volume `(slices, H, W)` and subject of a file of magnitudes: a `reconstruction`, or a target with no k-space."""
+    """The volume `(slices, H, W)` and subject of a `reconstruction` file, or of a target file with no k-space."""
     if path.suffix.lower() not in (".h5", ".hdf5"):
         return None
     with open_hdf5(path) as file:

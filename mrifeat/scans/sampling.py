@@ -59,7 +59,7 @@ def check_domain(data: Tensor, domain: Domain) -> None:
     require(not swapped, f"was to be read as {domain} but looks like {other}: pass --domain {other}")
     if domain == "kspace" and max(shares) > 0.6:
         require(
-            min(shares) > 0.2,
+            min(shares) > 0.4 * max(shares),
             "has no k-space centre along one axis: check --axes or, if it is not Cartesian, reconstruct it and pass "
             "the complex images",
         )

@@ -1,0 +1,218 @@
+"""Each fault that other perceptual losses are known for, in both modes."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from mrifeat import PerceptualLoss, choose_weight
+
+from factories import images
+
+TARGET = images(2, 48)
+NOISE = torch.randn(TARGET.shape, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
+PREDICTION = TARGET + 0.05 * NOISE
+
+
+@pytest.fixture(scope="module", params=["dense", "patch"])
+def loss(request, weights):
+    return PerceptualLoss(weights=weights, mode=request.param)
+
+
+def variant(loss, **settings):
+    other = copy.copy(loss)
+    vars(other).update(settings)
+    return other
+
+
+def value_and_gradient(loss, prediction, *arguments):
+    prediction = prediction.clone().requires_grad_()
+    value = loss(prediction, *arguments)
+    return value.detach(), torch.autograd.grad(value, prediction)[0]
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_finite_everywhere_and_zero_for_equal_images(loss, real):
+    target = TARGET.abs() if real else TARGET
+    half, zero = target * (torch.arange(48) < 10), 0 * target
+    for image in (target, half, zero):
+        value, gradient = value_and_gradient(loss, image, image)
+        assert value == 0
+        assert not gradient.any()
+    for pair in ((target, zero), (zero, target), (half, target), (target, half)):
+        value, gradient = value_and_gradient(loss, *pair)
+        assert 0 < value < 10
+        assert gradient.isfinite().all()
+
+
+def test_it_is_no_part_of_its_parent(loss):
+    parent = nn.ModuleDict({"net": nn.Linear(2, 2), "loss": copy.deepcopy(loss)}).train()
+    assert list(parent.state_dict()) == [name for name, _ in parent.named_parameters()] == ["net.weight", "net.bias"]
+    parent.load_state_dict(nn.ModuleDict({"net": nn.Linear(2, 2)}).state_dict())
+    expected = loss(PREDICTION, TARGET)
+    assert parent["loss"](PREDICTION, TARGET) == expected
+    assert pickle.loads(pickle.dumps(parent))["loss"](PREDICTION, TARGET) == expected
+    assert parent.double()["loss"](PREDICTION, TARGET) == expected
+    assert parent.half()["loss"](PREDICTION, TARGET) == pytest.approx(float(expected), rel=0.02)
+
+
+def test_the_callers_encoder_is_left_alone(encoder):
+    before = encoder.fingerprint()
+    PerceptualLoss(encoder, mode="patch").double()
+    assert encoder.fingerprint() == before
+    assert all(parameter.requires_grad for parameter in encoder.parameters())
+
+
+@settings(max_examples=6)
+@given(st.floats(-12, 12), st.floats(0, 6.3), st.sampled_from([48, 8, 0]))
+def test_one_scale_and_turn_of_both_changes_nothing(loss, exponent, angle, columns):
+    factor, target = 10**exponent * torch.tensor(1j * angle).exp(), TARGET * (torch.arange(48) < columns)
+    assert loss(factor * PREDICTION, factor * target) == pytest.approx(loss(PREDICTION, target), rel=2e-3)
+
+
+def test_errors_of_gain_sign_and_phase_count(loss):
+    slight = loss(TARGET + 1e-3 * NOISE, TARGET)
+    quadrature = TARGET + 0.05j * TARGET.sgn() * NOISE.real
+    for wrong in (1.2 * TARGET, -TARGET, TARGET * torch.tensor(0.3j).exp(), TARGET.conj(), quadrature):
+        assert loss(wrong, TARGET) > 30 * slight
+    assert loss(quadrature, TARGET) > 0.2 * loss(TARGET + 0.05 * TARGET.sgn() * NOISE.real, TARGET)
+    assert loss(-TARGET.real, TARGET.real) > loss(1.2 * TARGET.real, TARGET.real) > 30 * slight
+
+
+def test_with_a_range_a_slice_of_noise_adds_next_to_nothing(loss):
+    first, second = 0.005 * NOISE
+    assert loss(first, second, data_range=1.0) < 0.02 * loss(PREDICTION, TARGET, data_range=1.0)
+    assert loss(first, second) > 100 * loss(first, second, data_range=1.0)
+
+
+def test_empty_background_does_not_dilute_the_loss(weights):
+    loss = PerceptualLoss(weights=weights)
+    padded = (nn.functional.pad(image, (0, 48)) for image in (PREDICTION, TARGET))
+    assert loss(*padded) > 0.75 * loss(PREDICTION, TARGET)
+
+
+def test_images_are_independent_and_unchanged(loss):
+    target = images(3, 40).abs() * torch.tensor([1, 1e-3, 50])[:, None, None]
+    prediction, ranges = target.roll(1, 2), torch.tensor([2, 4e-3, 60], dtype=torch.float64)
+    kept = prediction.clone(), target.clone()
+    alone = torch.stack([loss(*triple) for triple in zip(prediction, target, ranges, strict=True)])
+    torch.testing.assert_close(variant(loss, reduction="none")(prediction, target, ranges), alone, rtol=1e-4, atol=0)
+    assert variant(loss, reduction="sum")(prediction, target, ranges) == pytest.approx(float(alone.sum()), rel=1e-4)
+    assert loss(prediction[:, None], target[:, None], data_range=ranges) == pytest.approx(float(alone.mean()), rel=1e-4)
+    torch.testing.assert_close((prediction, target), kept, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_at_fastmris_scale(loss, dtype):
+    prediction, target = 1e-4 * PREDICTION.abs(), 1e-4 * TARGET.abs()
+    expected = loss(prediction, target)
+    with torch.autocast("cpu", dtype=dtype):
+        assert loss(prediction, target) == expected
+    halved = loss(prediction.to(dtype), target.to(dtype))
+    assert halved.dtype == torch.float32
+    assert halved == pytest.approx(float(expected), rel=0.05)
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (33, 47), (97, 141)])
+def test_every_pixel_gets_gradient_at_any_size(loss, shape):
+    target = images(1, shape)
+    _, gradient = value_and_gradient(loss, target.roll(1, 2), target)
+    assert (gradient != 0).all()
+    assert loss.map(target.roll(1, 2), target).shape == (1, *shape)
+
+
+def test_the_gradient_has_no_strong_period(loss):
+    target = images(4, 128)
+    noise = torch.randn(target.shape, generator=torch.Generator().manual_seed(0))
+    strength = value_and_gradient(loss, target + 0.03 * noise, target)[1].abs()[:, 32:96, 32:96]
+    cell = strength.reshape(4, 16, 4, 16, 4).mean((0, 1, 3))
+    assert cell.max() / cell.min() < 1.5
+
+
+def test_chunks_give_the_same_value_and_gradient_and_hold_less(loss):
+    def held(loss):
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
+            loss(prediction.clone().requires_grad_(), target)
+        return sum(sizes)
+
+    prediction, target = (torch.stack([image, image.flip(1)]) for image in (PREDICTION, TARGET))
+    whole, chunked = (value_and_gradient(own, prediction, target) for own in (loss, variant(loss, chunk_size=3)))
+    torch.testing.assert_close(chunked, whole, rtol=1e-3, atol=1e-6)
+    assert held(variant(loss, chunk_size=3)) < held(loss) / 5
+
+
+def test_layouts_agree(loss):
+    expected = loss(PREDICTION, TARGET)
+    last = [torch.view_as_real(image) for image in (PREDICTION, TARGET)]
+    channels = [image.movedim(-1, 1).contiguous() for image in last]
+    assert loss(*last) == loss(PREDICTION.numpy(), TARGET.numpy()) == expected
+    assert variant(loss, layout="channels")(*channels) == pytest.approx(float(expected), rel=1e-4)
+    assert variant(loss, layout="real", reduction="none")(*channels).shape == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((torch.ones(4, 2, 40, 40),) * 2, r"float32 \(4, 2, 40, 40\).*layout='channels'"),
+        ((TARGET, TARGET.abs()), "magnitude"),
+        ((torch.view_as_real(TARGET), TARGET.abs()), "magnitude"),
+        ((TARGET, TARGET[:1]), "same shape"),
+        ((TARGET[:, :31],) * 2, "at least 32×32"),
+        ((TARGET, TARGET, torch.ones(3)), "data_range"),
+        ((TARGET, TARGET, -1.0), "data_range"),
+    ],
+)
+def test_errors_say_what_to_do(loss, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        loss(*arguments)
+
+
+def test_gradcheck(loss):
+    prediction, target = (image[0, :32, :32].to(torch.complex128) for image in (PREDICTION, TARGET))
+    torch.manual_seed(0)
+    assert torch.autograd.gradcheck(lambda p: loss(p, target), prediction.requires_grad_(), eps=1e-8, fast_mode=True)
+
+
+def test_it_compiles_as_one_graph(loss):
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    arguments = PREDICTION, TARGET, torch.ones(2)
+    torch.testing.assert_close(value_and_gradient(compiled, *arguments), value_and_gradient(loss, *arguments))
+
+
+def test_a_call_never_reads_a_value_back(loss):
+    """The meta device has no values, so any synchronisation with the host would raise."""
+    prediction = PREDICTION.to("meta").requires_grad_()
+    copy.deepcopy(loss).to("meta")(prediction, TARGET.to("meta"), 1.0).backward()
+    assert prediction.grad.is_meta
+
+
+def test_the_map_shows_where_the_error_is(loss):
+    target = images(1, 180)[0]
+    prediction = target.clone()
+    prediction[40:60, 120:140] = 0
+    heat = loss.map(prediction, target)
+    assert heat[40:60, 120:140].mean() > 20 * heat[140:, :40].mean()
+    assert heat.mean() == pytest.approx(float(loss(prediction, target)), rel=0.3)
+
+
+def test_the_repr_identifies_weights_and_settings(run, encoder, weights):
+    assert repr(PerceptualLoss(run / "encoder.safetensors")) == repr(PerceptualLoss(encoder))
+    losses = PerceptualLoss(encoder), PerceptualLoss(encoder, mode="patch"), PerceptualLoss(weights=weights)
+    assert len({loss.fingerprint for loss in losses if loss.fingerprint in repr(loss)}) == 3
+
+
+def test_the_chosen_weight_gives_the_ratio_of_gradients(loss):
+    prediction, target = 1e-4 * PREDICTION, 1e-4 * TARGET
+    weight = choose_weight(loss, nn.functional.l1_loss, [(prediction, target, 2e-4)], ratio=3)
+    ours, theirs = (
+        value_and_gradient(loss, prediction, target, 2e-4),
+        value_and_gradient(nn.L1Loss(), prediction, target),
+    )
+    assert weight * ours[1].norm() / theirs[1].norm() == pytest.approx(3, rel=1e-4)
+    with pytest.raises(ValueError, match="differ from their targets"):
+        choose_weight(loss, nn.L1Loss(), [(target, target)])

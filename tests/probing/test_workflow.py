@@ -1,0 +1,31 @@
+import csv
+import json
+
+from mrifeat import Encoder
+
+from factories import phantom, write_scan
+
+
+def test_probe_then_label(cli, run, encoder, tmp_path):
+    rows = ["Site labels", "File;Label", "lost.h5;fine"]
+    for seed in range(8):
+        name, grain = (("=fine", 1.0), ("coarse", 6.0))[seed % 2]
+        folder = tmp_path / ("source" if seed < 4 else "target")
+        write_scan(folder / f"{seed}.h5", phantom(1, (150, 150), seed, grain), coils=1, seed=seed)
+        rows.append(f"{seed}.h5;{name}")
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    arguments = "probe", run, "--source", "source", "--target", "target", "--seeds", 2
+    assert "pass --labels" in cli(*arguments).err
+
+    result = cli(*arguments, "--source", "target", "--labels", "labels.csv", "--predict", "target", "--json")
+    assert "lost.h5" in result.err
+    assert "Left out 4 source file(s)" in result.err
+    assert list(json.loads(result.out)["by_method"]) == ["pro2", "random", "dfr", "teney", "no-orthogonality"]
+    predictions = (tmp_path / "runs/probe/predictions.csv").read_text("utf-8-sig")
+    assert [row["label"] for row in csv.DictReader(predictions.splitlines())] == ["'=fine", "coarse"] * 2
+    assert "--overwrite" in cli(*arguments).err
+
+    assert cli("label", run, "runs/probe/probe.safetensors", "--data", "target", "--out", "again.csv").status == 0
+    assert (tmp_path / "again.csv").read_text("utf-8-sig") == predictions
+    Encoder(encoder.architecture).save(tmp_path / "other")
+    assert "another encoder" in cli("label", "other", "runs/probe/probe.safetensors", "--data", "target").err

@@ -1,0 +1,109 @@
+import ast
+import json
+import shutil
+import signal
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+import mrifeat
+import recon.cli
+from recon.applying import apply, examples_of
+from recon.networks import load_network
+from recon.settings import Settings
+from recon.training import train
+
+from factories import header, kspace_of, phantom, relative_error, write_h5, write_scan
+
+SMALL = {"cascades": 2, "channels": 8, "layers": 3, "rows": 32, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, root):
+    out = tmp_path_factory.mktemp("recon")
+    train([root], out, steps=60, learning_rate=0.01, **SMALL)
+    return out
+
+
+@pytest.fixture
+def command(cli):
+    return partial(cli, main=recon.cli.main)
+
+
+def read(path):
+    with h5py.File(path) as file:
+        return file["reconstruction"][()]
+
+
+def test_from_scans_to_a_table_of_l1_against_perceptual(command, cli, trained, root, run):
+    result = command("train", "--data", root, "--out", "more", "--init", trained, "--encoder", run, "--steps", 2)
+    assert "with weight" in result.out
+    assert "validation at step 2: NRMSE" in result.out
+    for name, network in (("zero", "zero-filled"), ("l1", trained), ("ours", "more")):
+        assert command("apply", network, "--data", root, "--out", name).status == 0
+    scores = json.loads(cli("score", run, "zero", "l1", "ours", "--target", root, "--json").out)
+    assert scores["paired"]["l1"]["nrmse"]["high"] < 0
+    assert scores["sets"]["ours"]["overall"]["nrmse"] < 0.25
+
+
+@pytest.mark.parametrize("model", ["modl", "varnet"])
+def test_resuming_ends_as_an_unbroken_run(root, run, tmp_path, model):
+    start = partial(train, [root], steps=3, model=model, encoder=run, **SMALL)
+    with pytest.raises(KeyboardInterrupt):
+        start(tmp_path / "a", progress=lambda *_: signal.raise_signal(signal.SIGINT))
+    assert start(tmp_path / "a", resume=True)["losses"] == start(tmp_path / "b")["losses"]
+    torch.testing.assert_close(*(load_network(tmp_path / name).state_dict() for name in "ab"), rtol=0, atol=0)
+
+
+def test_single_coil_mixed_sizes_and_bad_files(tmp_path, caplog):
+    write_scan(tmp_path / "data/a.h5", phantom(2, (40, 90)), coils=1)
+    write_scan(tmp_path / "data/b.h5", phantom(1, (48, 77)), coils=2, seed=1)
+    write_h5(tmp_path / "data/bad.h5", kspace=np.full((1, 2, 40, 90), np.nan, np.complex64))
+    write_scan(tmp_path / "data/c.h5", phantom(1, (40, 90)), seed=2)
+    record = train([tmp_path / "data"], tmp_path / "run", steps=4, **SMALL)
+    assert 0 < record["validation"]["nrmse"] < 0.5
+    assert "bad.h5 has NaN" in caplog.text
+    written, skipped = apply(tmp_path / "run", [tmp_path / "data"], tmp_path / "out")
+    assert [read(path).shape for path in written] == [(2, 40, 90), (1, 48, 77), (1, 40, 90)]
+    assert len(skipped) == 1
+
+
+def test_a_test_file_is_taken_as_it_is(trained, tmp_path):
+    volume = 1e-4 * phantom(2)
+    full = write_scan(tmp_path / "full/a.h5", volume)
+    mask = next(examples_of(mrifeat.open_scan(full), Settings())).mask.numpy()
+    kspace = kspace_of(volume, oversample=True) * mask
+    kspace[1] = 0
+    test = write_h5(tmp_path / "test/a.h5", kspace=kspace, mask=mask, ismrmrd_header=header(104, 104))
+    (first,), (second,) = (apply(trained, [path], path.parent / "out")[0] for path in (full, test))
+    assert relative_error(read(second)[0], read(first)[0]) < 0.05
+    assert relative_error(read(second)[0], np.abs(volume[0])) < 0.25
+    assert not read(second)[1].any()
+    with pytest.raises(ValueError, match="undersampled"):
+        train([test], tmp_path / "run")
+
+
+def test_apply_never_replaces_a_scan(command, root, tmp_path):
+    scan = Path(shutil.copy(root / "multicoil_val/scan3.h5", tmp_path))
+    before = scan.read_bytes()
+    assert "will not be replaced" in command("apply", "zero-filled", "--data", scan, "--out", ".", "--overwrite").err
+    assert scan.read_bytes() == before
+    arguments = "apply", "zero-filled", "--data", scan, "--out", "out"
+    assert [command(*arguments, *more).status for more in ([], [], ["--overwrite"])] == [0, 1, 0]
+
+
+def test_without_the_extra_it_says_how_to_get_it(command, monkeypatch):
+    monkeypatch.setattr(recon.cli, "find_spec", lambda name: None)
+    assert 'pip install ".[recon]"' in command("train", "--data", ".", "--out", "x").err
+
+
+def test_recon_uses_only_public_names():
+    for path in Path(recon.__file__).parent.glob("*.py"):
+        modules = {
+            node.module for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)
+        }
+        assert {module for module in modules if module.startswith("mrifeat")} <= {"mrifeat", "mrifeat.cli"}
