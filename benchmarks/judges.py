@@ -1,0 +1,74 @@
+"""Judging a reconstruction network on whole slices, by measures that are not our loss."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import piq
+import torch
+from torch import Tensor
+
+import mrifeat
+from recon.applying import examples_of
+from recon.examples import Example
+from recon.networks import Network
+from recon.settings import Settings
+
+from peers import Lpips
+
+_LESION_RADIUS, _LESION_CONTRAST = 2.5, 0.3
+
+
+def held_out(files: Sequence[Path], per_file: int) -> list[tuple[str, Example]]:
+    """Evenly spaced slices of each file with their subject, under the masks that `apply` would use."""
+    examples = []
+    for file in map(mrifeat.open_scan, files):
+        slices = [(2 * number + 1) * file.n_slices // (2 * per_file) for number in range(per_file)]
+        examples += [(file.subject, example) for example in examples_of(file, Settings(), slices)]
+    return examples
+
+
+def _lesions(truth: Tensor) -> Tensor:
+    """Small discs on a grid, wherever the tissue is bright enough to hold one."""
+    rows, columns = (torch.arange(size, device=truth.device) % 48 - 24 for size in truth.shape)
+    level = -torch.nn.functional.max_pool2d(-truth.abs()[None], 7, 1, 3)[0]
+    centres = (rows[:, None] == 0) & (columns == 0) & (level > 0.1 * truth.abs().max())
+    kept = torch.nn.functional.max_pool2d(centres[None].float(), 7, 1, 3)[0] > 0
+    return kept & (rows[:, None] ** 2 + columns**2 <= _LESION_RADIUS**2)
+
+
+def _kept_contrast(network: Network, example: Example, plain: Tensor) -> float:
+    """The share of inserted lesions' contrast that reaches the reconstruction."""
+    truth = example.truth(rss=False)
+    discs = _lesions(truth)
+    added = _LESION_CONTRAST * truth * discs
+    with_lesions = network(replace(example, data=example.data + example.sense.forward(added)))
+    return float((with_lesions.abs() - plain.abs())[discs].sum() / added.abs().sum())
+
+
+class Judge:
+    """Measures against the fully sampled image that the network is trained towards."""
+
+    def __init__(self, examples: list[tuple[str, Example]], device: torch.device, *, lesions: bool = False) -> None:
+        self.examples, self.device, self.lesions = examples, device, lesions
+        self.lpips = Lpips().to(device, memory_format=torch.channels_last)
+
+    def _rows(self, network: Network) -> Iterator[dict[str, float]]:
+        for _, example in self.examples:
+            example = example.to(self.device)
+            image, truth = network(example), example.truth(rss=network.rss)
+            peak = float(truth.abs().max())
+            row = mrifeat.image_metrics(image.abs().cpu(), truth.abs().cpu())
+            row["haarpsi"] = float(piq.haarpsi(*((x.abs() / peak).clamp(0, 1)[None, None] for x in (image, truth))))
+            row["lpips"] = float(self.lpips(image, truth, peak))
+            if truth.is_complex():
+                tissue = truth.abs() > 0.1 * peak
+                row["phase_degrees"] = float((image * truth.conj()).angle()[tissue].abs().mean().rad2deg())
+            if self.lesions:
+                row["lesion_contrast"] = _kept_contrast(network, example, image)
+            yield row
+
+    @torch.no_grad()
+    def __call__(self, network: Network) -> dict[str, mrifeat.Estimate]:
+        rows, subjects = list(self._rows(network.eval())), [subject for subject, _ in self.examples]
+        return {name: mrifeat.Estimate.over(subjects, (row[name] for row in rows)) for name in rows[0]}

@@ -1,0 +1,55 @@
+"""The losses that ours is measured against. Each takes `(prediction, target, data_range)`."""
+
+import lpips
+import torch
+import torchvision
+from fastmri import SSIMLoss
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+
+def _batch(image: Tensor, data_range: float) -> Tensor:
+    return image.abs().reshape(-1, 1, *image.shape[-2:]) / data_range
+
+
+class Lpips(nn.Module):
+    """`lpips` on magnitudes, as its users apply it. AlexNet keeps random filters, since it is only timed."""
+
+    def __init__(self, net: str = "vgg") -> None:
+        super().__init__()
+        self.lpips = lpips.LPIPS(net=net, pnet_rand=True, verbose=False)
+        if net == "vgg":
+            weights = load_file(hf_hub_download("timm/vgg16.tv_in1k", "model.safetensors"))
+            self.lpips.net.load_state_dict(
+                {name: weights["features." + name.split(".", 1)[1]] for name in self.lpips.net.state_dict()}
+            )
+        self.requires_grad_(False)
+
+    def forward(self, prediction: Tensor, target: Tensor, data_range: float = 1.0) -> Tensor:
+        return self.lpips(_batch(prediction, data_range), _batch(target, data_range), normalize=True).mean()
+
+
+class Ssim(SSIMLoss):
+    """fastMRI's SSIM loss on magnitudes."""
+
+    def forward(self, prediction: Tensor, target: Tensor, data_range: float = 1.0) -> Tensor:
+        first, second = _batch(prediction, data_range), _batch(target, data_range)
+        return super().forward(first, second, first.new_ones(len(first)))
+
+
+class UfLoss(nn.Module):
+    """The work of UFLoss: 60×60 patches at stride 8 through a two-channel ResNet-18. It is only timed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = torchvision.models.resnet18(num_classes=128)
+        self.network.conv1 = nn.Conv2d(2, 64, 7, 2, 3, bias=False)
+        self.eval().requires_grad_(False)
+
+    def _features(self, image: Tensor) -> Tensor:
+        patches = torch.view_as_real(image).unfold(1, 60, 8).unfold(2, 60, 8).flatten(0, 2)
+        return nn.functional.normalize(self.network(patches))
+
+    def forward(self, prediction: Tensor, target: Tensor, data_range: float = 1.0) -> Tensor:
+        return (self._features(prediction) - self._features(target)).square().sum(1).mean()

@@ -1,0 +1,109 @@
+"""Pro² beside its baselines, on shifted Gaussians and on real MRI with a real shift.
+
+Needs `brain/`, `knee/` and `brain-contrasts/` under --data, and the default encoder in `brain/` under --runs.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import mrifeat
+from mrifeat import Encoder, PatchSet, Selection
+from mrifeat.probing.study import Labelled, run_study
+from recon.masks import draw_mask
+
+from harness import arguments, halves, record
+
+
+def gaussians(degrees: float) -> tuple[Labelled, Labelled]:
+    """Two classes in 128 dimensions, 3 deviations apart along a direction that the target turns by `degrees`."""
+    rng = np.random.default_rng(0)
+
+    def draw(angle: float) -> Labelled:
+        labels, direction = np.arange(4000) % 2, np.r_[np.cos(angle), np.sin(angle), np.zeros(126)]
+        return Labelled(
+            rng.standard_normal((4000, 128)) + 3 * labels[:, None] * direction, labels, np.arange(4000) // 200
+        )
+
+    return draw(0), draw(np.radians(degrees))
+
+
+def _labelled(
+    encoder: Encoder,
+    patches: PatchSet,
+    labels: np.ndarray,
+    spoilt: np.ndarray,
+    spoil: Callable[[Tensor, np.random.Generator], Tensor],
+) -> Labelled:
+    """Labels and spoiling go by slice."""
+    rng, slices = np.random.default_rng(0), patches.positions[:, 0].numpy()
+    images = [spoil(patches.image(index), rng) if flag else patches.image(index) for index, flag in enumerate(spoilt)]
+    changed = replace(patches, pixels=torch.cat([image.flatten() for image in images]))
+    return Labelled(encoder.embed(changed).cpu().numpy(), labels[slices], patches.subject_ids.numpy())
+
+
+def _aliased(image: Tensor, rng: np.random.Generator) -> Tensor:
+    return mrifeat.to_image(mrifeat.to_kspace(image) * draw_mask(image.shape[-1], "random", 4, rng))
+
+
+def _noisy(image: Tensor, rng: np.random.Generator) -> Tensor:
+    return image + 0.05 * image.abs().max() * torch.from_numpy(rng.standard_normal(image.shape, np.float32))
+
+
+def aliasing(encoder: Encoder, data: Path) -> tuple[Labelled, Labelled]:
+    """Zero-filled 4× against clean slices, from brain to knee."""
+    sides = []
+    for scans in (halves(data / "brain")[1], data / "knee"):
+        patches, _ = mrifeat.collect_patches(scans)
+        labels = np.arange(len(patches.origins)) % 2
+        sides.append(_labelled(encoder, patches, labels, labels, _aliased))
+    return sides[0], sides[1]
+
+
+def contrast(encoder: Encoder, data: Path, *, shortcut: bool) -> tuple[Labelled, Labelled]:
+    """T1, T2 or FLAIR, from half of the subjects to the others.
+
+    The shortcut is noise: on 95% of the source's T1 slices and 5% of its others, and on half of the target's at random.
+    """
+    patches, _ = mrifeat.collect_patches(data / "brain-contrasts", Selection(each_file=True, patches_per_slice=40))
+    rng, sides = np.random.default_rng(1), []
+    for parity in (0, 1):
+        own = patches.select(patches.subject_ids % 2 == parity)
+        labels = np.array([origin.acquisition for origin in own.origins])
+        chance = 0.5 if parity else np.where(labels == "AXT1", 0.95, 0.05)
+        sides.append(_labelled(encoder, own, labels, shortcut & (rng.random(len(labels)) < chance), _noisy))
+    return sides[0], sides[1]
+
+
+if __name__ == "__main__":
+    args = arguments(__doc__)
+    encoder = Encoder.load(args.runs / "brain").to(args.device)
+    tasks = {f"gaussians turned {degrees}°": partial(gaussians, degrees) for degrees in (10, 80)}
+    tasks["aliasing, brain to knee"] = partial(aliasing, encoder, args.data)
+    tasks["contrast"] = partial(contrast, encoder, args.data, shortcut=False)
+    tasks["contrast with a shortcut"] = partial(contrast, encoder, args.data, shortcut=True)
+    for name, task in tasks.items():
+        source, target = task()
+        started = time.perf_counter()
+        study = run_study(source, target)
+        by_dimension = {
+            size: [round(100 * cell.mean, 1) for cell in row.values()] for size, row in study.by_dimension.items()
+        }
+        rows = {row[0]: " | ".join(row[1:]) for row in study.table().rows}
+        record(
+            "probe",
+            {
+                name: {
+                    "seconds": time.perf_counter() - started,
+                    "labels": study.sizes,
+                    **rows,
+                    "by_dimension": by_dimension,
+                }
+            },
+        )

@@ -1,0 +1,32 @@
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from factories import images
+
+PROJECT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("name", ["plain_loop", "varnet", "lightning_module", "deepinv_suploss", "sigpy_scoring"])
+def test_each_example_lowers_its_loss(name, run, monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(PROJECT / "examples")
+    monkeypatch.setattr(sys, "argv", [name, str(run)])
+    torch.manual_seed(0)
+    runpy.run_path(str(PROJECT / "examples" / f"{name}.py"))
+    losses = [float(value) for value in re.findall(r"loss (\S+)", capsys.readouterr().out)]
+    assert 0 < losses[-1] < losses[0]
+
+
+def test_the_readmes_code_runs(run, tmp_path, monkeypatch):
+    shutil.copytree(run, tmp_path / "runs/brain")
+    monkeypatch.chdir(tmp_path)
+    (code,) = re.findall(r"```python\n(.*?)```", (PROJECT / "README.md").read_text("utf-8"), re.DOTALL)
+    prediction = images(seed=1).requires_grad_()
+    exec(code, {"prediction": prediction, "target": images(), "volume_max": 1.0})
+    assert prediction.grad.abs().max() > 0
