@@ -1,7 +1,5 @@
 """Random views of patches. The few random numbers come from a NumPy generator; the work is on the patches' device."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,12 +14,6 @@ def scale_and_turn(channels: Tensor, rng: np.random.Generator, *, gain: float, p
     angle = np.radians(rng.uniform(-phase, phase, count))
     factor = rng.uniform(1 - gain, 1 + gain, count) * np.stack([np.cos(angle), np.sin(angle)])
     return multiply(channels, torch.from_numpy(factor.T).to(channels)[:, :, None, None])
-
-
-def add_noise(patches: Tensor, rng: np.random.Generator, level: Tensor | float) -> Tensor:
-    """Add complex noise whose root mean square is `level` times each patch's peak."""
-    noise = torch.view_as_complex(torch.from_numpy(rng.standard_normal((*patches.shape, 2), np.float32)))
-    return patches + noise.to(patches.device) * (math.sqrt(0.5) * level * patches.abs().amax((1, 2), keepdim=True))
 
 
 def move(positions: Tensor, rng: np.random.Generator, reach: int) -> Tensor:

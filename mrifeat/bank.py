@@ -1,5 +1,6 @@
 """A bank of features to search."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ def _matrix(values: Features, what: str, width: int | None = None) -> Tensor:
     valid = matrix.ndim == 2 and matrix.numel() and not matrix.is_complex() and width in (None, matrix.shape[1])
     require(valid, f"got {what} of {matrix.dtype} {tuple(matrix.shape)}: pass real (N, {width or 'D'}), as from embed")
     matrix = matrix.float().contiguous()
-    require(matrix.sum(1).isfinite().all(), f"got {what} with NaN or infinite values")
+    require(math.isfinite(matrix.sum()), f"got {what} with NaN or infinite values")
     return matrix
 
 

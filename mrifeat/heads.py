@@ -4,6 +4,20 @@ import torch
 from torch import Tensor, nn
 
 N_FEATURES = 128
+_N_LAYOUT = 96
+_RIDGE = 0.2  # of a sample's mean squared length
+
+
+def _components(centred: Tensor, count: int) -> Tensor:
+    """Up to `count` principal directions, as columns."""
+    _, values, vectors = torch.svd_lowrank(centred, q=min(count + 32, len(centred)), niter=2)
+    return vectors[:, : min(count, int((values > 1e-3 * values[0]).sum()))]
+
+
+def _evened(directions: Tensor, inputs: Tensor) -> Tensor:
+    """Halve the spread of the features' deviations (in log), about a mean of 0.1, to spread them over the sphere."""
+    roots: Tensor = (inputs @ directions).square().mean(0) ** 0.25
+    return 0.1 * directions / roots / roots.mean()
 
 
 class MlpHead(nn.Sequential):
@@ -20,9 +34,8 @@ class MlpHead(nn.Sequential):
 class GridHead(nn.Module):
     """A linear map from coarse grids of the early stages, which keep the patch's layout, and the pooled last stage."""
 
-    GRIDS = ((0, 9), (1, 6), (2, 3), (4, 1))  # stage, side
-    BALANCE = (1.0, 1.0, 1.0, 1.0)
-    WHITEN = 0.5
+    GRIDS = ((0, 12), (1, 6), (2, 3), (4, 1))  # stage, side
+    BALANCE = (1.0, 0.5, 0.5, 0.5)
 
     centre: Tensor
     scale: Tensor
@@ -45,16 +58,29 @@ class GridHead(nn.Module):
         return features
 
     @torch.no_grad()
-    def start_from(self, pooled: Tensor) -> None:
-        """Become the principal components of `pooled`. Directions that too few patches leave open stay random."""
+    def start_from(self, pooled: Tensor, magnitudes: Tensor | None) -> None:
+        """Fit the head in closed form. Directions that too few patches leave open stay random.
+
+        With the patches' `magnitudes`, the first 96 features are the ridge predictions of their principal
+        components. The other features are the principal components of what those leave unexplained of `pooled`.
+        """
         self.centre.copy_(pooled.mean(0))
         blocks = (pooled - self.centre).split(self.sizes, 1)
         spreads = [float(block.square().sum(1).mean().sqrt()) or 1.0 for block in blocks]
         scales = [torch.full((n,), w / s) for n, w, s in zip(self.sizes, self.BALANCE, spreads, strict=True)]
         self.scale.copy_(torch.cat(scales))
-        rank = min(N_FEATURES + 64, len(pooled))
-        _, values, vectors = torch.svd_lowrank((pooled - self.centre) * self.scale, q=rank, niter=3)
-        count = min(N_FEATURES, int((values > 1e-3 * values[0]).sum()))
-        gains = values[:count] ** -self.WHITEN
-        self.linear.weight[:count] = vectors[:, :count].T * (gains / gains.mean())[:, None]
+        inputs = (pooled - self.centre) * self.scale
+        layout = explained = inputs.new_zeros((inputs.shape[1], 0))
+        if magnitudes is not None:
+            pixels = (magnitudes - magnitudes.mean(0)).flatten(1)
+            gram = inputs @ inputs.T
+            gram.diagonal().add_(_RIDGE * sum(weight**2 for weight in self.BALANCE))
+            layout = inputs.T @ torch.cholesky_solve(
+                pixels @ _components(pixels, _N_LAYOUT), torch.linalg.cholesky(gram)
+            )
+            explained = inputs.T @ torch.linalg.pinv(inputs @ layout).T
+        rest = _components(inputs - inputs @ layout @ explained.T, N_FEATURES - layout.shape[1])
+        parts = [_evened(directions, inputs) for directions in (layout, rest - layout @ (explained.T @ rest))]
+        weight = torch.cat(parts, 1).T
+        self.linear.weight[: len(weight)] = weight
         self.linear.bias.zero_()

@@ -1,7 +1,7 @@
 """Recipes: every setting of an adaptation. The defaults here are the default recipe."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from mrifeat.choices import Backbone, Head, MethodName, Optimizer, Stem
 from mrifeat.encoder import Architecture
@@ -42,21 +42,19 @@ class Recipe:
     backbone: Backbone = "resnet18"
     stem: Stem = "aligned"
     head: Head = "grid"
+    head_start: Literal["layout", "pca"] = "layout"
     freeze_norm: bool = True
 
-    temperature: float = 0.07
-    blends: int = 4
+    temperature: float = 0.2
+    blends: int = 2
     alpha: float = 1.0
-    task_weight: float = 1.0
 
     gain: float = 0.1
     phase: float = 10.0
     jitter: int = 16
     flip: bool = True
-    shift: int = 0
-    noise: float = 0.0
 
-    epochs: int = 20
+    epochs: int = 10
     steps: int | None = None
     batch_size: int = 64
     optimizer: Optimizer = "adam"
@@ -67,8 +65,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_types(self)
-        check_minimum(self, 0, "seed", "gain", "phase", "jitter", "shift", "noise", "steps", "epochs")
-        check_minimum(self, 0, "momentum", "weight_decay", "warmup", "task_weight")
+        check_minimum(self, 0, "seed", "gain", "phase", "jitter", "steps", "epochs")
+        check_minimum(self, 0, "momentum", "weight_decay", "warmup")
         check_minimum(self, 0, "temperature", "alpha", "learning_rate", strict=True)
         check_minimum(self, 1, "subjects", "slices", "patches_per_slice", "blends")
         check_minimum(self, 2, "batch_size")

@@ -174,7 +174,7 @@ def score(
         logger.warning("%d target(s) have no prediction, such as %s.", len(unscored), unscored[0].name)
 
     subjects = name_subjects(targets, options)
-    loss = PerceptualLoss(encoder, layout="real", chunk_size=4 if device.type == "cpu" else None).to(device)
+    loss = PerceptualLoss(encoder, layout="real").to(device)
     sets: dict[str, list[VolumeScore]] = {name: [] for name in matches}
     for path in merged:
         reference, subject = read_target(path, options)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mrifeat.augment import add_noise, draw_blends, flip, move, scale_and_turn
+from mrifeat.augment import draw_blends, flip, move, scale_and_turn
 from mrifeat.backbone import frozen
 from mrifeat.encoder import Encoder, seeded
 from mrifeat.errors import require
@@ -46,25 +46,27 @@ def _grey(channels: Tensor) -> Tensor:
     return nn.functional.pad(magnitude(channels), (0, 0, 0, 0, 0, 1))
 
 
-def _draw_crops(patches: PatchSet, indices: Tensor, recipe: Recipe, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """Fresh positions near the patches at `indices`, and the flips to give them."""
+def _prepared(encoder: Encoder, patches: PatchSet, indices: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
+    """Fresh, flipped crops near the patches at `indices`, scaled and turned for `encoder`."""
     positions = move(patches.positions[indices.to(patches.positions.device)], rng, recipe.jitter)
-    return positions, torch.from_numpy(rng.random((3, len(indices))) < 0.5 * recipe.flip)
+    flips = torch.from_numpy(rng.random((3, len(indices))) < 0.5 * recipe.flip)
+    return encoder.prepare(flip(patches.crop(positions), flips))
 
 
 @torch.no_grad()
 def start_head(encoder: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> None:
-    """Start a grid head from the principal components of the trunk's features of magnitude patches."""
+    """Fit a grid head to the trunk's features of magnitude patches."""
     if not isinstance(encoder.head, GridHead):
         return
     rng = np.random.default_rng([recipe.seed, _HEAD])
     network = frozen(encoder, dtype)
-    pooled = []
+    pooled, magnitudes = [], []
     for indices in torch.from_numpy(rng.integers(len(patches), size=min(_HEAD_SAMPLES, 4 * len(patches)))).split(64):
-        positions, flips = _draw_crops(patches, indices, recipe, rng)
-        pooled.append(network.pooled(_grey(network.prepare(flip(patches.crop(positions), flips))).to(dtype)))
+        grey = _grey(_prepared(network, patches, indices, recipe, rng))
+        pooled.append(network.pooled(grey.to(dtype)))
+        magnitudes.append(grey[:, 0])
     with seeded(recipe.seed):
-        encoder.head.start_from(torch.cat(pooled))
+        encoder.head.start_from(torch.cat(pooled), torch.cat(magnitudes) if recipe.head_start == "layout" else None)
 
 
 class Step:
@@ -90,33 +92,24 @@ class Step:
         epoch, batch = divmod(step, self.per_epoch)
         order = np.random.default_rng([recipe.seed, _ORDER, epoch]).permutation(len(self.patches))
         indices = torch.from_numpy(order[batch * self.batch_size : (batch + 1) * self.batch_size])
-        positions, flips = _draw_crops(self.patches, indices, recipe, rng)
+        clean = _prepared(self.student, self.patches, indices, recipe, rng)
 
+        # Gain and phase come after the scaling and turning, which would undo them.
+        augmented = partial(scale_and_turn, clean, rng, gain=recipe.gain, phase=recipe.phase)
         student = partial(self._features, self.trained)
-        view = self._view(positions, flips, rng)
+        view = augmented()
         features = student(view)
         if recipe.n_blends:
             blends = draw_blends(rng, recipe.n_blends, view, recipe.alpha)
             loss = max_task_loss(student, self._score, view, features, blends, recipe.temperature)
         else:
-            other = student(self._view(positions, flips, rng))
+            other = student(augmented())
             loss = contrastive_loss(features, other, recipe.temperature)
             loss = (loss + contrastive_loss(other, features, recipe.temperature)) / 2
-        loss = recipe.task_weight * loss
         if self.anchor:
-            if self.student.architecture.stem == "aligned":
-                view = _grey(self.student.prepare(flip(self.patches.crop(positions), flips)))
-            loss = loss + contrastive_loss(features, self._features(self.anchor, view), recipe.temperature)
+            seen = _grey(clean) if self.student.architecture.stem == "aligned" else view
+            loss = loss + contrastive_loss(features, self._features(self.anchor, seen), recipe.temperature)
         return loss.mean()
-
-    def _view(self, positions: Tensor, flips: Tensor, rng: np.random.Generator) -> Tensor:
-        """Scaling and turning come before the gain and the phase, which they would undo."""
-        recipe = self.recipe
-        patches = flip(self.patches.crop(move(positions, rng, recipe.shift)), flips)
-        if recipe.noise:
-            level = torch.from_numpy(rng.uniform(0, recipe.noise, (len(patches), 1, 1))).float()
-            patches = add_noise(patches, rng, level.to(patches.device))
-        return scale_and_turn(self.student.prepare(patches), rng, gain=recipe.gain, phase=recipe.phase)
 
     def _features(self, network: nn.Module, view: Tensor) -> Tensor:
         with autocast(view.device, self.dtype):

@@ -33,7 +33,8 @@ def die(done, *_):
 
 with mrifeat.process_group("cpu"):
     recipe = mrifeat.Recipe(**{recipe})
-    mrifeat.adapt(root, out=out / "adapt", config=recipe, weights=weights, device="cpu", precision="float32", resume=True, progress=die)
+    options = dict(weights=weights, device="cpu", precision="float32", resume=True, progress=die)
+    mrifeat.adapt(root, out=out / "adapt", config=recipe, **options)
     mrifeat.index(out / "adapt", root / "multicoil_train", out / "bank", device="cpu")
     train([root], out / "recon", device="cpu", **{recon})
 """

@@ -1,7 +1,9 @@
 """What the commands share: messages, progress bars, results and errors."""
 
+import ctypes
 import logging
 import os
+import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -94,6 +96,15 @@ def training_progress() -> Iterator[Callable[[int, int, float], None]]:
             bar.stop()
 
 
+def _keep_freed_memory() -> None:
+    """Ask glibc to reuse freed tensors' memory. Returning it makes every training step fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**30)
+        libc.mallopt(mmap_threshold, 2**25)
+
+
 def run(app: App, arguments: Sequence[str] | None) -> int:
     """Run `app`. Whatever the user can put right becomes one line on standard error and a non-zero status."""
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -101,6 +112,7 @@ def run(app: App, arguments: Sequence[str] | None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury the one line
+    _keep_freed_memory()
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except (InputError, OSError, CycloptsError) as error:

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat.augment import add_noise
 from mrifeat.patches import PatchSet
 from mrifeat.tissue import PATCH_SIZE
 
@@ -31,7 +30,10 @@ def perturb(patches: PatchSet, indices: Tensor, changes: Collection[str], rng: n
         knots = torch.from_numpy(rng.standard_normal((count, 1, 3, 3), np.float32))
         field = torch.nn.functional.interpolate(knots, PATCH_SIZE, mode="bicubic", align_corners=True)
         images = images * torch.exp(1j * field[:, 0])
-    return add_noise(images, rng, _NOISE) if "noise" in changes else images
+    if "noise" in changes:
+        noise = torch.view_as_complex(torch.from_numpy(rng.standard_normal((*images.shape, 2), np.float32)))
+        images = images + noise * images.abs().amax((1, 2), keepdim=True) * (_NOISE / 2**0.5)
+    return images
 
 
 def found_again(queries: Tensor, gallery: Tensor) -> Tensor:

@@ -1,41 +1,56 @@
-"""The two distances. Each gives coarse, weighted maps `(N, 1, h, w)` whose means add up to the loss."""
+"""The two distances. Each gives a coarse, weighted map `(N, 1, h, w)` whose mean is the loss."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-from mrifeat.backbone import Trunk, frozen
+from mrifeat.backbone import FrozenConv, Trunk, frozen
 from mrifeat.encoder import Encoder
 from mrifeat.loss.reference import Aligned
 from mrifeat.tissue import PATCH_SIZE
 
+# ImageNet's filters expect photographs. At MRI's low contrast they are nearly linear, and the loss is merely L2.
+_CONTRAST = 4.0
 
-def _unit(features: Tensor) -> Tensor:
-    # The constant keeps the gradient finite where every channel is off. Inputs are scaled, so it is relative.
-    return features * (features.square().sum(1, keepdim=True) + 1e-4).rsqrt()
+
+class _UnshuffledStem(nn.Module):
+    """The 7×7 convolution of stride 2 on two channels, as a 4×4 one on eight, whose input gradient is twice as fast."""
+
+    def __init__(self, conv: nn.Module, gain: float) -> None:
+        super().__init__()
+        assert isinstance(conv, FrozenConv)
+        weight = nn.functional.pixel_unshuffle(nn.functional.pad(gain * conv.weight, (1, 0, 1, 0)), 2)
+        conv.weight, conv.stride, conv.padding = weight.contiguous(memory_format=torch.channels_last), (1, 1), (0, 0)
+        self.conv = conv
+
+    def forward(self, channels: Tensor) -> Tensor:
+        height, width = channels.shape[-2:]
+        folded = nn.functional.pixel_unshuffle(nn.functional.pad(channels, (4, 2 + width % 2, 4, 2 + height % 2)), 2)
+        features: Tensor = self.conv(folded.contiguous(memory_format=torch.channels_last))
+        return features
 
 
 class DenseDistance(nn.Module):
-    """Squared distances between early feature maps, each of unit length at each position."""
-
-    DEPTH = 2
+    """Squared distances between the first residual block's features, of unit length at each position."""
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.trunk: Trunk = frozen(encoder.trunk)
-        for stage in range(self.DEPTH + 1, 5):
-            delattr(self.trunk, f"layer{stage}")
+        self.trunk.conv1 = _UnshuffledStem(self.trunk.conv1, _CONTRAST)
+        self.trunk.layer1 = self.trunk.layer1[0]
+        del self.trunk.layer2, self.trunk.layer3, self.trunk.layer4
 
-    def forward(self, images: Aligned) -> list[Tensor]:
-        """One map for each stage."""
+    def _unit_features(self, channels: Tensor) -> Tensor:
+        features: Tensor = self.trunk.layer1(self.trunk.stem(channels)).permute(0, 2, 3, 1)
+        # The constant keeps the gradient finite where every channel is off. Inputs are scaled, so it is relative.
+        return features * (torch.linalg.vecdot(features, features)[..., None] + 1e-4).rsqrt()
+
+    def forward(self, images: Aligned) -> Tensor:
+        """A value for every 4×4 pixels."""
         with torch.no_grad():
-            targets = [_unit(features) for features in self.trunk(images.target, self.DEPTH)]
-        maps = []
-        for features, target in zip(self.trunk(images.prediction, self.DEPTH), targets, strict=True):
-            weight = nn.functional.adaptive_avg_pool2d(images.weight, features.shape[-2:])
-            maps.append((_unit(features) - target).square().sum(1, keepdim=True) * weight / len(targets))
-        return maps
+            target = self._unit_features(images.target)
+        return (self._unit_features(images.prediction) - target).square().sum(3)[:, None] * images.weight
 
     def spread(self, coarse: Tensor, shape: tuple[int, int]) -> Tensor:
         """A coarse map at the image's resolution."""
@@ -72,14 +87,14 @@ class PatchDistance(nn.Module):
         super().__init__()
         self.encoder = frozen(encoder)
 
-    def forward(self, images: Aligned) -> list[Tensor]:
-        """One map, with a value for each patch."""
+    def forward(self, images: Aligned) -> Tensor:
+        """A value for each patch."""
         with torch.no_grad():
             target = self.encoder(_tiles(images.target).flatten(0, 2))
             weight = _tiles(nn.functional.interpolate(images.weight, images.target.shape[-2:])).mean((3, 4, 5))
             weight = weight * (images.weight.mean((2, 3)) / weight.mean((1, 2))[:, None])[:, :, None]
         distances = (self.encoder(_tiles(images.prediction).flatten(0, 2)) - target).square().sum(1)
-        return [(distances.view_as(weight) * weight)[:, None]]
+        return (distances.view_as(weight) * weight)[:, None]  # type: ignore[no-any-return]
 
     def spread(self, coarse: Tensor, shape: tuple[int, int]) -> Tensor:
         """For each pixel, the mean over the patches that cover it."""

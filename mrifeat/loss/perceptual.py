@@ -15,6 +15,11 @@ from mrifeat.loss.reference import align
 from mrifeat.storage import PathLike, digest
 
 _CHUNK_PIXELS = {"dense": 2**22, "patch": 2**20}  # about 1 GB of activations
+_CACHED_PIXELS = 2**17
+
+
+def _images_within(pixels: int, images: Tensor) -> int:
+    return max(pixels // (images.shape[-2] * images.shape[-1]), 1)
 
 
 class PerceptualLoss(nn.Module):
@@ -89,20 +94,22 @@ class PerceptualLoss(nn.Module):
         height, width = pair.target.shape[-2:]
         with autocast(pair.target.device, torch.float32):
             maps = [
-                torch.stack([self.distance.spread(coarse, (height, width)) for coarse in self._maps(*chunk)]).sum(0)
-                for chunk in self._chunks(pair, data_range)
+                self.distance.spread(self._coarse(*chunk), (height, width)) for chunk in self._chunks(pair, data_range)
             ]
         return torch.cat(maps).reshape(*pair.leading, height, width)
 
     def _chunks(self, pair: Pair, data_range: DataRange) -> list[tuple[Tensor, ...]]:
-        size = self.chunk_size or max(_CHUNK_PIXELS[self.mode] // (pair.target.shape[-2] * pair.target.shape[-1]), 1)
+        size = self.chunk_size or _images_within(_CHUNK_PIXELS[self.mode], pair.target)
         parts = (pair.prediction, pair.target, as_ranges(data_range, pair))
         return list(zip(*(part.split(size) for part in parts), strict=True))
 
-    def _maps(self, prediction: Tensor, target: Tensor, ranges: Tensor) -> list[Tensor]:
+    def _coarse(self, prediction: Tensor, target: Tensor, ranges: Tensor) -> Tensor:
         with autocast(target.device, torch.float32):
-            maps: list[Tensor] = self.distance(align(prediction, target, ranges))
-        return maps
+            coarse: Tensor = self.distance(align(prediction, target, ranges))
+        return coarse
 
     def _values(self, prediction: Tensor, target: Tensor, ranges: Tensor) -> Tensor:
-        return torch.stack([coarse.mean((1, 2, 3)) for coarse in self._maps(prediction, target, ranges)]).sum(0)
+        # A CPU is fastest on as little as stays in its cache.
+        size = _images_within(_CACHED_PIXELS, target) if target.is_cpu else len(target)
+        pieces = zip(prediction.split(size), target.split(size), ranges.split(size), strict=True)
+        return torch.cat([self._coarse(*piece).mean((1, 2, 3)) for piece in pieces])

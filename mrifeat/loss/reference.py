@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from mrifeat.filters import blur, magnitude, multiply, unturning
 
 _TISSUE_LEVEL = 0.06  # of the data range
-_BACKGROUND_WEIGHT = 0.1
+_REACH = 32  # pixels
+_BACKGROUND_WEIGHT = 0.02
 _MIN_MEAN_WEIGHT = 0.25
 
 
@@ -21,8 +22,9 @@ class Aligned(NamedTuple):
 
 
 def _tissue_weight(level: Tensor) -> Tensor:
-    coarse = blur(nn.functional.avg_pool2d(level, 4, ceil_mode=True), 1.5)
-    weight = _BACKGROUND_WEIGHT + (1 - _BACKGROUND_WEIGHT) * (coarse / _TISSUE_LEVEL).square().clamp(max=1)
+    """Tissue counts, and so does the air near it, where ringing and aliasing show most. Air far from it hardly does."""
+    tissue = (blur(nn.functional.avg_pool2d(level, 4, ceil_mode=True), 1.5) / _TISSUE_LEVEL).square().clamp(max=1)
+    weight = _BACKGROUND_WEIGHT + (1 - _BACKGROUND_WEIGHT) * (4 * blur(tissue, _REACH / 4)).clamp(max=1)
     return weight / weight.mean((1, 2, 3), keepdim=True).clamp(min=_MIN_MEAN_WEIGHT)
 
 

@@ -91,8 +91,9 @@ def test_with_a_range_a_slice_of_noise_adds_next_to_nothing(loss):
 
 def test_empty_background_does_not_dilute_the_loss(weights):
     loss = PerceptualLoss(weights=weights)
-    padded = (nn.functional.pad(image, (0, 48)) for image in (PREDICTION, TARGET))
-    assert loss(*padded) > 0.75 * loss(PREDICTION, TARGET)
+    prediction, target = images(1, 160, 1), images(1, 160)
+    padded = (nn.functional.pad(image, (0, 160)) for image in (prediction, target))
+    assert loss(*padded) > 0.75 * loss(prediction, target)
 
 
 def test_images_are_independent_and_unchanged(loss):
@@ -216,3 +217,13 @@ def test_the_chosen_weight_gives_the_ratio_of_gradients(loss):
     assert weight * ours[1].norm() / theirs[1].norm() == pytest.approx(3, rel=1e-4)
     with pytest.raises(ValueError, match="differ from their targets"):
         choose_weight(loss, nn.L1Loss(), [(target, target)])
+
+
+@pytest.mark.parametrize("shape", [(48, 48), (37, 50), (50, 35)])
+def test_the_dense_distance_is_what_the_docs_say(encoder, shape):
+    prediction, target = (images(1, shape, seed).abs()[:, None] for seed in (0, 1))
+    with torch.no_grad():
+        inputs = (nn.functional.pad(4 * image / target.max(), (0, 0, 0, 0, 0, 1)) for image in (prediction, target))
+        first, second = (nn.functional.normalize(encoder.trunk.layer1[0](encoder.trunk.stem(x))) for x in inputs)
+    expected = float((first - second).square().sum(1).mean())
+    assert PerceptualLoss(encoder)(prediction, target) == pytest.approx(expected, rel=1e-3)
