@@ -7,6 +7,7 @@ import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from mrifeat.choices import Backbone, MethodName
@@ -21,13 +22,17 @@ from mrifeat.runs import RunFolder
 from mrifeat.scans.discovery import as_paths
 from mrifeat.scans.options import ReadOptions
 from mrifeat.step import Step, start_head
-from mrifeat.storage import PathLike, as_path
+from mrifeat.storage import PathLike, as_path, write_text
 from mrifeat.training import Progress, train
 
 logger = logging.getLogger(__name__)
 
 # Few enough to finish in three minutes on two cores without bfloat16.
 _DEMO_STEPS = 30
+_DEMO_NOTICE = (
+    "The scans are SYNTHETIC, so the result is a demo, not an encoder for research. For real data pass --data: "
+    "fastMRI (https://fastmri.med.nyu.edu, by agreement) or M4Raw (https://doi.org/10.5281/zenodo.8056074, open)."
+)
 
 
 def training_selection(recipe: Recipe, anatomy: str | None, options: ReadOptions | None = None) -> Selection:
@@ -44,12 +49,19 @@ def training_selection(recipe: Recipe, anatomy: str | None, options: ReadOptions
 
 
 def _demo_patches(anatomy: str, selection: Selection) -> tuple[PatchSet, Account]:
-    from mrifeat.synthetic import NOTICE, write_synthetic_scans
+    from mrifeat.synthetic import write_synthetic_scans
 
     with tempfile.TemporaryDirectory() as folder:
         write_synthetic_scans(Path(folder), anatomy, seed=selection.seed)
-        logger.warning(NOTICE)
+        logger.warning(_DEMO_NOTICE)
         return collect_patches(folder, replace(selection, subjects=None))
+
+
+def _mark_demo(path: Path, *, demo: bool) -> None:
+    if demo:
+        write_text(path, _DEMO_NOTICE + "\n")
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _start(recipe: Recipe, weights: PathLike | None, anchor: Encoder | PathLike | None) -> Encoder:
@@ -110,10 +122,10 @@ def adapt(
     """
     require(re.fullmatch(r"[\w-]+", anatomy), f"got anatomy {anatomy!r}: use one word, such as brain or knee")
     require(out is not None or not resume, "resume needs the run's folder: pass out")
-    if data is None and steps is None and epochs is None:
-        steps = _DEMO_STEPS
     recipe = load_recipe(config, method=method, backbone=backbone, steps=steps, epochs=epochs, seed=seed)
-    if not isinstance(data, torch.Tensor | PatchSet | None) and not hasattr(data, "shape"):
+    if data is None and steps is None and epochs is None and recipe.steps is None:
+        recipe = replace(recipe, steps=_DEMO_STEPS)
+    if not isinstance(data, torch.Tensor | np.ndarray | PatchSet | None):
         data = as_paths(data)
         for path in data:
             require(path.exists(), f"{path} does not exist: check the path")
@@ -155,6 +167,7 @@ def adapt(
         encoder.provenance = Provenance(anatomy, data is None or encoder.provenance.demo, asdict(recipe))
         if run and rank() == 0:
             encoder.save(run.result)
+            _mark_demo(run.path / "DEMO.txt", demo=encoder.provenance.demo)
             summary = account.summary(patches) | {"seen_by_anchor": adapted_on(anchor)}
             record = {"settings": settings, "demo": encoder.provenance.demo, "data": summary, "hardware": hardware}
             run.finish(record | {"encoder": encoder.fingerprint()} | history.summary())

@@ -27,22 +27,17 @@ class Trunk(nn.Module):
 
         super().__init__()
         resnet = torchvision.models.get_model(backbone)
-        first = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
-        nn.init.kaiming_normal_(first.weight, mode="fan_out", nonlinearity="relu")
-        self.conv1: nn.Module = first
+        self.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
+        nn.init.kaiming_normal_(self.conv1.weight, mode="fan_out", nonlinearity="relu")
         self.bn1: nn.Module = resnet.bn1
         self.layer1, self.layer2, self.layer3, self.layer4 = resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4
         self.widths = (64, *(resnet.fc.in_features // 2**halvings for halvings in (3, 2, 1, 0)))
 
-    def stem(self, channels: Tensor) -> Tensor:
-        """The pooled first layer's feature map, for `(N, 2, H, W)`."""
-        features = self.bn1(self.conv1(channels.contiguous(memory_format=torch.channels_last)))
-        # Pooling and rectifying commute, and in this order there is a quarter as much to rectify.
-        return nn.functional.max_pool2d(features, 3, stride=2, padding=1).relu()
-
     def forward(self, channels: Tensor) -> list[Tensor]:
-        """The feature maps of the stem and of the four stages."""
-        maps = [self.stem(channels)]
+        """The feature maps of the pooled stem and of the four stages, for `(N, 2, H, W)`."""
+        stem = self.bn1(self.conv1(channels.contiguous(memory_format=torch.channels_last)))
+        # Pooling and rectifying commute, and in this order there is a quarter as much to rectify.
+        maps = [nn.functional.max_pool2d(stem, 3, stride=2, padding=1).relu()]
         for stage in (self.layer1, self.layer2, self.layer3, self.layer4):
             maps.append(stage(maps[-1]))
         return maps

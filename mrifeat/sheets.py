@@ -18,7 +18,7 @@ _FILE_HEADINGS = {"file", "files", "filename", "path", "filepath", "scan"}
 
 
 def _clean(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", cell).replace("\u200b", "").replace("\ufeff", "").split())
+    return " ".join(re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", cell)).split())
 
 
 def _rows(path: Path, column: str) -> list[tuple[int, str, str]]:

@@ -11,10 +11,6 @@ from mrifeat.errors import require
 from mrifeat.fourier import to_kspace
 from mrifeat.scans.source import Array
 
-NOTICE = (
-    "These scans are SYNTHETIC, so the result is a demo, not an encoder for research. For real data pass --data: "
-    "fastMRI (https://fastmri.med.nyu.edu, by agreement) or M4Raw (https://doi.org/10.5281/zenodo.8056074, open)."
-)
 _SIZE = 192
 
 

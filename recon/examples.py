@@ -11,7 +11,7 @@ from mrifeat import ScanError, ScanFile, center_crop, compress_coils, estimate_m
 from recon.masks import MaskKind, centre_lines, draw_mask, sampled_centre
 from recon.physics import Sense
 
-_MIN_CENTRE = 6
+_MIN_CENTRE = 4
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ def weights(tmp_path_factory):
             module.momentum = 1.0
             torch.nn.init.normal_(module.bias, 0.1, 0.2)
     with torch.no_grad():
+        window = torch.hann_window(9, periodic=False)[1:-1]
+        network.conv1.weight *= window[:, None] * window  # trained filters taper
         network(torch.nn.functional.interpolate(torch.randn(8, 1, 16, 16), 64, mode="bilinear").expand(-1, 3, -1, -1))
     path = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
     save_file(network.state_dict(), path)

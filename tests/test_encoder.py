@@ -48,7 +48,7 @@ def test_the_aligned_stem_sees_a_magnitude_as_imagenet_sees_grey(weights):
     grey = PATCHES.abs()[:, None]
     colour = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(grey.repeat(1, 3, 1, 1))
     expected = reference.maxpool(reference.bn1(reference.conv1(colour)).relu())
-    stem = Encoder.pretrained(weights=weights).trunk.stem(torch.cat([grey, 0 * grey], 1))
+    stem = Encoder.pretrained(weights=weights).trunk(torch.cat([grey, 0 * grey], 1))[0]
     torch.testing.assert_close(stem[..., 2:-2, 2:-2], expected[..., 2:-2, 2:-2], atol=1e-4, rtol=0)
 
 

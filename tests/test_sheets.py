@@ -19,7 +19,7 @@ def read(tmp_path, text):
     [
         "file,label\na.h5,T1\né.nii.gz,T2\ny/c.h5,T1\n",
         "\ufeffFile;Label\r\na.h5;T1\r\né.nii.gz;T2\r\ny\\c.h5;T1\r\n;\r\n",
-        "My labels, March\n\n,\n FILE , LABEL \n A.H5 , T1 \n\ne\u0301,T2\u00a0\n/data/y/c.h5,t1",
+        "My labels, March\n\n,\n FILE , LABEL \n A.H5 , T1 \n\ne\u0301,T2\u00a0\n/data/y/c.h5,t1\0",
         'sep=\t\nlabel\tnote\tfile name\nT1\t"x\ty"\ta.h5\nT2\t\t"é.nii.gz"\nT1\t\t./y/c.h5\nT1\t\ta.h5\n',
     ],
 )

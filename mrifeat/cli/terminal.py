@@ -1,6 +1,7 @@
 """What the commands share: messages, progress bars, results and errors."""
 
 import ctypes
+import io
 import logging
 import os
 import platform
@@ -112,6 +113,8 @@ def run(app: App, arguments: Sequence[str] | None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury the one line
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a result is not lost to a terminal that lacks one character
+        sys.stdout.reconfigure(errors="backslashreplace")
     _keep_freed_memory()
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")

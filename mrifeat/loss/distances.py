@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from mrifeat.backbone import FrozenConv, Trunk, frozen
+from mrifeat.backbone import FrozenConv, frozen
 from mrifeat.encoder import Encoder
 from mrifeat.loss.reference import Aligned
 from mrifeat.tissue import PATCH_SIZE
@@ -36,13 +36,14 @@ class DenseDistance(nn.Module):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self.trunk: Trunk = frozen(encoder.trunk)
-        self.trunk.conv1 = _UnshuffledStem(self.trunk.conv1, _CONTRAST)
-        self.trunk.layer1 = self.trunk.layer1[0]
-        del self.trunk.layer2, self.trunk.layer3, self.trunk.layer4
+        trunk = encoder.trunk
+        early = frozen(nn.Sequential(trunk.conv1, trunk.bn1, trunk.layer1[0]))
+        self.first, self.block = _UnshuffledStem(early[0], _CONTRAST), early[2]
 
     def _unit_features(self, channels: Tensor) -> Tensor:
-        features: Tensor = self.trunk.layer1(self.trunk.stem(channels)).permute(0, 2, 3, 1)
+        # ResNet's 3×3 windows overlap unevenly, which would print a grid on the gradient. These tile the image.
+        stem = nn.functional.max_pool2d(self.first(channels), 2, ceil_mode=True).relu()
+        features: Tensor = self.block(stem).permute(0, 2, 3, 1)
         # The constant keeps the gradient finite where every channel is off. Inputs are scaled, so it is relative.
         return features * (torch.linalg.vecdot(features, features)[..., None] + 1e-4).rsqrt()
 

@@ -72,7 +72,8 @@ def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Pa
 
 def _split_of(relative: Path) -> str | None:
     """The split that the innermost such folder names, as `multicoil_train` does."""
-    words = re.findall("[a-z]+", str(relative.parent).lower())
+    folders = [name for name in relative.parent.parts if not name.startswith(("sub-", "ses-"))]  # BIDS has ses-test
+    words = re.findall("[a-z]+", " ".join(folders).lower())
     return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), None)
 
 

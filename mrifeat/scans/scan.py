@@ -76,6 +76,11 @@ class ScanFile:
     path: Path
     subject: str
     source: Source
+    options: ReadOptions
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A data loader's worker reads the header again, since a reader's closures cannot be sent to it."""
+        return open_scan, (self.path, self.options), {"subject": self.subject}
 
     @property
     def acquisition(self) -> str | None:
@@ -176,12 +181,12 @@ def _finite(array: Array, what: str) -> Tensor:
 
 def open_scan(path: PathLike, options: ReadOptions | None = None) -> ScanFile:
     """Read a scan's header. A file that names no subject is its own subject."""
-    path = main_file(as_path(path))
+    path, options = main_file(as_path(path)), options or ReadOptions()
     with reading(path):
         require(not path.is_dir(), "is a folder: pass one scan file")
         require(path.exists(), "does not exist: check the path")
-        source = open_source(path, options or ReadOptions())
-    return ScanFile(path, source.subject or str(path.resolve()), source)
+        source = open_source(path, options)
+    return ScanFile(path, source.subject or str(path.resolve()), source, options)
 
 
 def read_scan(

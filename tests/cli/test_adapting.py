@@ -32,7 +32,8 @@ def test_the_demo_is_marked(cli, weights, tiny_config, tmp_path):
     (tmp_path / "demo.toml").write_text(tiny_config.read_text().replace("slice = 4", "slice = 1") + "slices = 1\n")
     result = cli("adapt", "--anatomy", "knee", "--config", "demo.toml", "--weights", weights, "--json")
     assert all(word in result.err for word in ("SYNTHETIC", "fastMRI", "M4Raw"))
-    assert json.loads(result.out)["demo"]
+    assert json.loads(result.out)["steps"] == 2
+    assert (tmp_path / "runs/knee-demo/DEMO.txt").exists()
     assert Encoder.load("runs/knee-demo").provenance.demo
 
 

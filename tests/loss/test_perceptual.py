@@ -71,7 +71,7 @@ def test_the_callers_encoder_is_left_alone(encoder):
 @given(st.floats(-12, 12), st.floats(0, 6.3), st.sampled_from([48, 8, 0]))
 def test_one_scale_and_turn_of_both_changes_nothing(loss, exponent, angle, columns):
     factor, target = 10**exponent * torch.tensor(1j * angle).exp(), TARGET * (torch.arange(48) < columns)
-    assert loss(factor * PREDICTION, factor * target) == pytest.approx(loss(PREDICTION, target), rel=2e-3)
+    assert loss(factor * PREDICTION, factor * target) == pytest.approx(float(loss(PREDICTION, target)), rel=2e-3)
 
 
 def test_errors_of_gain_sign_and_phase_count(loss):
@@ -224,6 +224,7 @@ def test_the_dense_distance_is_what_the_docs_say(encoder, shape):
     prediction, target = (images(1, shape, seed).abs()[:, None] for seed in (0, 1))
     with torch.no_grad():
         inputs = (nn.functional.pad(4 * image / target.max(), (0, 0, 0, 0, 0, 1)) for image in (prediction, target))
-        first, second = (nn.functional.normalize(encoder.trunk.layer1[0](encoder.trunk.stem(x))) for x in inputs)
+        stems = (nn.MaxPool2d(2, ceil_mode=True)(encoder.trunk.bn1(encoder.trunk.conv1(x)).relu()) for x in inputs)
+        first, second = (nn.functional.normalize(encoder.trunk.layer1[0](stem)) for stem in stems)
     expected = float((first - second).square().sum(1).mean())
     assert PerceptualLoss(encoder)(prediction, target) == pytest.approx(expected, rel=1e-3)

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 
 from mrifeat import ReadOptions, find_scans
@@ -63,3 +65,10 @@ def test_a_csv_names_the_subjects(root, tmp_path):
     (tmp_path / "s.csv").write_text("file,subject\nscan0.h5,ann\nscan1,Ann\nscan5.h5,bo\n")
     found = find_scans(root, split="train", options=ReadOptions(subjects=tmp_path / "s.csv"))
     assert [file.subject for file in found.files] == ["ann", "ann", "patient-2"]
+    sent = pickle.loads(pickle.dumps(found.files[0]))
+    assert (sent.subject, sent.read(0).images.shape) == ("ann", (1, 104, 104))
+
+
+def test_bids_sessions_are_not_splits(tmp_path):
+    write(tmp_path / "sub-01/ses-test/a.h5")
+    assert names(find_scans(tmp_path, split="train")) == ["a.h5"]
