@@ -24,7 +24,7 @@ PAPER_METHODS: dict[str, Any] = {
 }
 DEFAULTS = {
     "unadapted": Recipe(steps=0),
-    "finetune": Recipe(method="finetune", epochs=15),  # as long as the default run takes
+    "finetune": Recipe(method="finetune", epochs=14),  # as long as the default run takes
     "few-max": Recipe(),
 }
 ABLATION = {
@@ -32,9 +32,9 @@ ABLATION = {
     "+ aligned stem": Recipe(steps=0, head="mlp"),
     "+ grid head from PCA": Recipe(steps=0, head_start="pca"),
     "+ layout start": DEFAULTS["unadapted"],
-    "+ Few-Max (the default)": DEFAULTS["few-max"],
-    "default at temperature 0.07": Recipe(temperature=0.07),
-    "default with BatchNorm training": Recipe(freeze_norm=False),
+    "+ Few-Max": Recipe(layout_weight=0.0),
+    "+ layout term (the default)": DEFAULTS["few-max"],
+    "the default at temperature 0.07": Recipe(temperature=0.07),
 }
 
 

@@ -1,4 +1,4 @@
-"""Equations 1 to 5 of the Few-Max paper, as pure functions of tensors.
+"""Equations 1 to 5 of the Few-Max paper, and the default recipe's layout term, as pure functions of tensors.
 
 Features are unit vectors `(batch, features)`. A sample's negatives are the rest of its batch.
 """
@@ -71,3 +71,17 @@ def max_task_loss(
     """
     partner, box, share = worst_blends(score, images, clean, blends, temperature)
     return task_loss(student(cutmix(images, partner, box)), clean, partner, share, temperature)
+
+
+def fit_readout(features: Tensor, pixels: Tensor) -> Tensor:
+    """The ridge regression `(features + 1, pixels)` of `pixels` on `features` and a constant."""
+    inputs = torch.nn.functional.pad(features, (0, 1), value=1)
+    gram = inputs.T @ inputs + 1e-4 * len(inputs) * torch.eye(inputs.shape[1], device=inputs.device)
+    readout: Tensor = torch.linalg.solve(gram, inputs.T @ pixels)
+    return readout
+
+
+def layout_loss(features: Tensor, pixels: Tensor, readout: Tensor) -> Tensor:
+    """For each sample, the relative error of its `pixels` as a fixed linear `readout` gives them. Not in the paper."""
+    errors: Tensor = (features @ readout[:-1] + readout[-1] - pixels).norm(dim=1) / pixels.norm(dim=1).clamp(min=1)
+    return errors

@@ -48,6 +48,7 @@ class Recipe:
     temperature: float = 0.2
     blends: int = 2
     alpha: float = 1.0
+    layout_weight: float = 30.0
 
     gain: float = 0.1
     phase: float = 10.0
@@ -58,7 +59,7 @@ class Recipe:
     steps: int | None = None
     batch_size: int = 64
     optimizer: Optimizer = "adam"
-    learning_rate: float = 1e-4
+    learning_rate: float = 3e-4
     momentum: float = 0.9
     weight_decay: float = 0.0
     warmup: float = 0.1
@@ -66,7 +67,7 @@ class Recipe:
     def __post_init__(self) -> None:
         check_types(self)
         check_minimum(self, 0, "seed", "gain", "phase", "jitter", "steps", "epochs")
-        check_minimum(self, 0, "momentum", "weight_decay", "warmup")
+        check_minimum(self, 0, "momentum", "weight_decay", "warmup", "layout_weight")
         check_minimum(self, 0, "temperature", "alpha", "learning_rate", strict=True)
         check_minimum(self, 1, "subjects", "slices", "patches_per_slice", "blends")
         check_minimum(self, 2, "batch_size")

@@ -15,14 +15,14 @@ from mrifeat.errors import require
 from mrifeat.filters import magnitude
 from mrifeat.hardware import autocast
 from mrifeat.heads import GridHead
-from mrifeat.objective import contrastive_loss, max_task_loss
+from mrifeat.objective import contrastive_loss, fit_readout, layout_loss, max_task_loss
 from mrifeat.patches import PatchSet
 from mrifeat.ranks import shared_batch, world_size
 from mrifeat.recipe import METHODS, Recipe
 from mrifeat.training import parallel
 
-_HEAD_SAMPLES = 4096
-_ORDER, _VIEWS, _HEAD = range(3)  # separate random streams
+_SAMPLES = 4096
+_ORDER, _VIEWS, _FITS = range(3)  # separate random streams
 
 
 def _norms(encoder: Encoder) -> list[nn.BatchNorm2d]:
@@ -53,32 +53,44 @@ def _prepared(encoder: Encoder, patches: PatchSet, indices: Tensor, recipe: Reci
     return encoder.prepare(flip(patches.crop(positions), flips))
 
 
+def _samples(encoder: Encoder, patches: PatchSet, recipe: Recipe) -> Iterator[Tensor]:
+    """Batches of magnitude crops, for fits in closed form."""
+    rng = np.random.default_rng([recipe.seed, _FITS])
+    for indices in torch.from_numpy(rng.integers(len(patches), size=min(_SAMPLES, 4 * len(patches)))).split(64):
+        yield _grey(_prepared(encoder, patches, indices, recipe, rng))
+
+
+def _coarse(channels: Tensor) -> Tensor:
+    return nn.functional.avg_pool2d(magnitude(channels), 3).flatten(1)
+
+
 @torch.no_grad()
 def start_head(encoder: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> None:
     """Fit a grid head to the trunk's features of magnitude patches."""
     if not isinstance(encoder.head, GridHead):
         return
-    rng = np.random.default_rng([recipe.seed, _HEAD])
     network = frozen(encoder, dtype)
-    pooled, magnitudes = [], []
-    for indices in torch.from_numpy(rng.integers(len(patches), size=min(_HEAD_SAMPLES, 4 * len(patches)))).split(64):
-        grey = _grey(_prepared(network, patches, indices, recipe, rng))
-        pooled.append(network.pooled(grey.to(dtype)))
-        magnitudes.append(grey[:, 0])
+    pairs = ((network.pooled(grey.to(dtype)), grey[:, 0]) for grey in _samples(network, patches, recipe))
+    pooled, magnitudes = map(torch.cat, zip(*pairs, strict=True))
     with seeded(recipe.seed):
-        encoder.head.start_from(torch.cat(pooled), torch.cat(magnitudes) if recipe.head_start == "layout" else None)
+        encoder.head.start_from(pooled, magnitudes if recipe.head_start == "layout" else None)
 
 
 class Step:
     """The loss of each step. All randomness comes from the recipe's seed and the step's number.
 
-    The anchor is a frozen copy of `student` as it is when this is made.
+    The anchor, and the layout term's read-out, are fixed from `student` as it is when this is made.
     """
 
     def __init__(self, student: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> None:
         method = METHODS[recipe.method]
         self.student, self.patches, self.recipe, self.dtype = student, patches, recipe, dtype
-        self.anchor = frozen(student, dtype) if method.anchored else None
+        start = frozen(student, dtype)
+        self.anchor = start if method.anchored else None
+        self.readout = None
+        if recipe.layout_weight and recipe.steps != 0:
+            pairs = ((start(grey.to(dtype)), _coarse(grey)) for grey in _samples(start, patches, recipe))
+            self.readout = fit_readout(*map(torch.cat, zip(*pairs, strict=True)))
         # Random weights have no statistics worth keeping.
         student.train(not (recipe.freeze_norm and method.pretrained))
         self.trained = parallel(student)
@@ -109,6 +121,8 @@ class Step:
         if self.anchor:
             seen = _grey(clean) if self.student.architecture.stem == "aligned" else view
             loss = loss + contrastive_loss(features, self._features(self.anchor, seen), recipe.temperature)
+        if self.readout is not None:
+            loss = loss + recipe.layout_weight * layout_loss(features, _coarse(clean), self.readout)
         return loss.mean()
 
     def _features(self, network: nn.Module, view: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mrifeat import Encoder
 from mrifeat.augment import draw_blends, scale_and_turn
 from mrifeat.encoder import Architecture
-from mrifeat.objective import contrastive_loss, cutmix, max_task_loss, task_loss
+from mrifeat.objective import contrastive_loss, cutmix, fit_readout, layout_loss, max_task_loss, task_loss
 
 TAU = 0.07
 seeds, batches = st.integers(0, 999), st.integers(2, 6)
@@ -80,3 +80,12 @@ def test_gain_and_phase_are_one_factor_for_each_patch():
     torch.testing.assert_close(factor, factor[:, :1, :1].expand_as(factor))
     assert 0.9 <= factor.abs().min() < 0.92 < 1.08 < factor.abs().max() <= 1.1
     assert factor.sgn().mean().abs() < 0.2
+
+
+def test_the_layout_term_is_the_relative_error_of_the_best_linear_readout():
+    rng = np.random.default_rng(0)
+    features = unit(rng, 200)
+    pixels = features @ torch.from_numpy(rng.standard_normal((5, 9))) + 3
+    readout = fit_readout(features, pixels)
+    assert layout_loss(features, pixels, readout).max() < 1e-3
+    np.testing.assert_allclose(layout_loss(features, 2 * pixels, readout), 0.5, atol=1e-3)
