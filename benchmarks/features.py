@@ -34,7 +34,6 @@ ABLATION = {
     "+ layout start": DEFAULTS["unadapted"],
     "+ Few-Max": Recipe(layout_weight=0.0),
     "+ layout term (the default)": DEFAULTS["few-max"],
-    "the default at temperature 0.07": Recipe(temperature=0.07),
 }
 
 

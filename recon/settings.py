@@ -37,4 +37,5 @@ class Settings:
         require(self.warmup < 1, f"got warmup = {self.warmup}: it must be below 1")
 
 
+VARNET_DEFAULTS = {"channels": 8, "layers": 4}  # its U-Nets double their channels at each level
 ARCHITECTURE = ("model", "cascades", "channels", "layers", "iterations", "max_coils")

@@ -16,7 +16,7 @@ import mrifeat
 from mrifeat import PerceptualLoss, ReadOptions, RunFolder, ScanFile, require
 from recon.examples import Example
 from recon.networks import FILE_NAME, Network, build_network, load_network, save_network
-from recon.settings import ARCHITECTURE, Settings
+from recon.settings import ARCHITECTURE, VARNET_DEFAULTS, Settings
 from recon.stream import Stream
 
 logger = logging.getLogger("mrifeat.recon")
@@ -99,7 +99,9 @@ def fit(network: Network, stream: Stream, term: Term | None, weight: float, devi
 
 def _start(config: str | None, init: Path | None, overrides: dict[str, Any]) -> Network:
     if init is None:
-        return build_network(mrifeat.load_settings(Settings, config, overrides))
+        varnet = mrifeat.load_settings(Settings, config, overrides).model == "varnet"
+        defaults = VARNET_DEFAULTS if varnet else None
+        return build_network(mrifeat.load_settings(Settings, config, overrides, defaults=defaults))
     network = load_network(init)
     before = asdict(network.settings)
     inherited = {name: before[name] for name in (*ARCHITECTURE, "mask", "acceleration")}

@@ -8,8 +8,6 @@ from cyclopts import Parameter
 from mrifeat.choices import Backbone, MethodName
 from mrifeat.cli.terminal import WHOLE, Device, Json, Reading, Whole, report, training_progress
 
-Several = Parameter(consume_multiple=True)
-
 
 def score(
     encoder: Path,
@@ -93,8 +91,8 @@ def compare(
     val: list[Path] | None = None,
     out: Path | None = None,
     config: str | None = None,
-    methods: Annotated[list[MethodName] | None, Several] = None,
-    seeds: Annotated[list[int] | None, WHOLE, Several] = None,
+    methods: list[MethodName] | None = None,
+    seeds: Annotated[list[int] | None, WHOLE] = None,
     backbone: Backbone | None = None,
     steps: Whole | None = None,
     epochs: Whole | None = None,

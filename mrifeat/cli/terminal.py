@@ -26,7 +26,7 @@ def _whole_numbers(kind: Any, tokens: Sequence[Token]) -> Any:
 
 WHOLE = Parameter(converter=_whole_numbers)
 Whole = Annotated[int, WHOLE]
-PLAIN_FLAGS = Parameter(negative=())
+PLAIN_FLAGS = Parameter(negative=(), consume_multiple=True)  # so that --data *.h5 works
 Reading = Annotated[ReadOptions | None, Parameter(name="*", group="Reading scans")]
 Json = Annotated[bool, Parameter(help="Print the results as JSON.")]
 Device = Annotated[str | None, Parameter(help="cpu, cuda or cuda:N. By default CUDA when there is one.")]

@@ -14,7 +14,7 @@ def short_instruments(monkeypatch):
 
 
 def test_evaluate_leaves_out_the_training_subjects(cli, run, root):
-    folders = ["--data", root / "multicoil_train", "--data", root / "multicoil_val"]
+    folders = ["--data", root / "multicoil_train", root / "multicoil_val"]
     result = cli("evaluate", run / "encoder.safetensors", *folders, "--patches", 40, "--json", "--landscape", "l.svg")
     record = json.loads(result.out)
     assert (record["n_subjects"], record["n_patches"]) == (4, 40)

@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Every benchmark: benchmarks/run.sh DATA RUNS. The first two scripts train what the others use.
+set -euo pipefail
+for script in features references reconstruction fidelity probe speed commands; do
+    python "$(dirname "$0")/$script.py" --data "${1:?give the data folder}" --runs "${2:?give a folder for runs}"
+done
