@@ -41,8 +41,8 @@ class DenseDistance(nn.Module):
         self.first, self.block = _UnshuffledStem(early[0], _CONTRAST), early[2]
 
     def _unit_features(self, channels: Tensor) -> Tensor:
-        # ResNet's 3×3 windows overlap unevenly, which would print a grid on the gradient. These tile the image.
-        stem = nn.functional.max_pool2d(self.first(channels), 2, ceil_mode=True).relu()
+        # ResNet's 3×3 windows overlap unevenly, which would print a grid on the gradient. 4×4 ones overlap evenly.
+        stem = nn.functional.max_pool2d(self.first(channels), 4, stride=2, padding=1, ceil_mode=True).relu()
         features: Tensor = self.block(stem).permute(0, 2, 3, 1)
         # The constant keeps the gradient finite where every channel is off. Inputs are scaled, so it is relative.
         return features * (torch.linalg.vecdot(features, features)[..., None] + 1e-4).rsqrt()

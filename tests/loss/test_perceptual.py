@@ -222,9 +222,10 @@ def test_the_chosen_weight_gives_the_ratio_of_gradients(loss):
 @pytest.mark.parametrize("shape", [(48, 48), (37, 50), (50, 35)])
 def test_the_dense_distance_is_what_the_docs_say(encoder, shape):
     prediction, target = (images(1, shape, seed).abs()[:, None] for seed in (0, 1))
+    pool = nn.MaxPool2d(4, 2, 1, ceil_mode=True)
     with torch.no_grad():
         inputs = (nn.functional.pad(4 * image / target.max(), (0, 0, 0, 0, 0, 1)) for image in (prediction, target))
-        stems = (nn.MaxPool2d(2, ceil_mode=True)(encoder.trunk.bn1(encoder.trunk.conv1(x)).relu()) for x in inputs)
+        stems = (pool(encoder.trunk.bn1(encoder.trunk.conv1(x)).relu()) for x in inputs)
         first, second = (nn.functional.normalize(encoder.trunk.layer1[0](stem)) for stem in stems)
     expected = float((first - second).square().sum(1).mean())
     assert PerceptualLoss(encoder)(prediction, target) == pytest.approx(expected, rel=1e-3)
