@@ -38,7 +38,7 @@ COMMANDS = {
     "index, 200,000 patches": "mrifeat index {encoder} --data many --patches-per-slice 334 --out b.bank",
     "retrieve, 20,000": "mrifeat retrieve a.bank --query {scan} --slice 5 --at 160 160 --figure found.png",
     "retrieve, 200,000": "mrifeat retrieve b.bank --query {scan} --slice 5 --at 160 160 --figure found.png",
-    "probe, 14 files": "mrifeat probe {encoder} --source {contrasts}_train --target {contrasts}_val",
+    "probe, 14 files": "mrifeat probe {encoder} --source {contrasts}_val --target {contrasts}_train",
     "recon apply, 100 slices": "recon apply {network} --data {brain}/multicoil_train --out images",
     "score, 100 slices": "mrifeat score {encoder} images --target {brain} --figure score.png",
 }

@@ -67,29 +67,31 @@ def aliasing(encoder: Encoder, data: Path) -> tuple[Labelled, Labelled]:
 
 
 def contrast(encoder: Encoder, data: Path, *, shortcut: bool) -> tuple[Labelled, Labelled]:
-    """T1, T2 or FLAIR, from half of the subjects to the others.
+    """T1, T2 or FLAIR, from two subjects to four others.
 
     The shortcut is noise: on 95% of the source's T1 slices and 5% of its others, and on half of the target's at random.
     """
-    patches, _ = mrifeat.collect_patches(data / "brain-contrasts", Selection(each_file=True, patches_per_slice=40))
     rng, sides = np.random.default_rng(1), []
-    for parity in (0, 1):
-        own = patches.select(patches.subject_ids % 2 == parity)
+    for split in ("val", "train"):  # only the train subjects have each contrast twice, as a target needs
+        selection = Selection(split=split, each_file=True, patches_per_slice=40)
+        own, _ = mrifeat.collect_patches(data / "brain-contrasts", selection)
         labels = np.array([origin.acquisition for origin in own.origins])
-        chance = 0.5 if parity else np.where(labels == "AXT1", 0.95, 0.05)
+        chance = 0.5 if split == "train" else np.where(labels == "AXT1", 0.95, 0.05)
         sides.append(_labelled(encoder, own, labels, shortcut & (rng.random(len(labels)) < chance), _noisy))
     return sides[0], sides[1]
 
 
 if __name__ == "__main__":
-    args = arguments(__doc__)
+    tasks = {f"gaussians-{degrees}": lambda *_, degrees=degrees: gaussians(degrees) for degrees in (10, 80)}
+    tasks |= {
+        "aliasing": aliasing,
+        "contrast": partial(contrast, shortcut=False),
+        "shortcut": partial(contrast, shortcut=True),
+    }
+    args = arguments(__doc__, parts=list(tasks))
     encoder = Encoder.load(args.runs / "brain").to(args.device)
-    tasks = {f"gaussians turned {degrees}°": partial(gaussians, degrees) for degrees in (10, 80)}
-    tasks["aliasing, brain to knee"] = partial(aliasing, encoder, args.data)
-    tasks["contrast"] = partial(contrast, encoder, args.data, shortcut=False)
-    tasks["contrast with a shortcut"] = partial(contrast, encoder, args.data, shortcut=True)
-    for name, task in tasks.items():
-        source, target = task()
+    for name in args.parts:
+        source, target = tasks[name](encoder, args.data)
         started = time.perf_counter()
         study = run_study(source, target)
         by_dimension = {

@@ -19,6 +19,18 @@ _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
+def _max_pool(features: Tensor) -> Tensor:
+    """ResNet's 3×3 pooling. With no gradient to route, maxima of slices beat the CPU kernel, which tracks indices."""
+    if features.requires_grad or not features.is_cpu:
+        return nn.functional.max_pool2d(features, 3, stride=2, padding=1)
+    for _ in range(2):
+        pooled, between = features[:, :, ::2].clone(), features[:, :, 1::2]
+        pooled[:, :, : between.shape[2]].clamp_min_(between)
+        pooled[:, :, 1:].clamp_min_(between[:, :, : pooled.shape[2] - 1])
+        features = pooled.mT
+    return features
+
+
 class Trunk(nn.Module):
     """A ResNet without its classifier. Its parameters keep torchvision's names."""
 
@@ -37,7 +49,7 @@ class Trunk(nn.Module):
         """The feature maps of the pooled stem and of the four stages, for `(N, 2, H, W)`."""
         stem = self.bn1(self.conv1(channels.contiguous(memory_format=torch.channels_last)))
         # Pooling and rectifying commute, and in this order there is a quarter as much to rectify.
-        maps = [nn.functional.max_pool2d(stem, 3, stride=2, padding=1).relu()]
+        maps = [_max_pool(stem).relu()]
         for stage in (self.layer1, self.layer2, self.layer3, self.layer4):
             maps.append(stage(maps[-1]))
         return maps
