@@ -24,7 +24,7 @@ from harness import arguments, race, record
 
 PEAK = "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read(), file=sys.stderr))"
 COMMANDS = {
-    "--help": "mrifeat --help",
+    "help": "mrifeat --help",
     "inspect, 60 files": "mrifeat inspect {brain} --figure read.png",
     "inspect, 600 files": "mrifeat inspect many",
     "patches, 1,000": "mrifeat patches --data {brain} --out small.patches",

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from harness import arguments, halves, record
-from judges import held_out
 from torch import Tensor
 
 from mrifeat import Estimate, image_metrics
@@ -16,6 +14,9 @@ from recon.examples import Example
 from recon.networks import load_network
 from recon.references import l1_wavelet, zero_filled
 from recon.training import train
+
+from harness import arguments, halves, record
+from judges import held_out
 
 WEIGHTS = (3e-4, 1e-3, 3e-3, 1e-2)
 

@@ -100,10 +100,10 @@ def inspect(
 
     figure = figure and check_figure_path(figure)
     inspection = inspect_scans(paths, anatomy=anatomy, slices=slices, options=options)
-    report({"files": inspection.files}, [inspection.table()], json=json)
-    require(inspection.examples, "no usable scan: the reasons are listed above")
     if figure and inspection.examples:
         save_figure(patches_figure(inspection.examples), figure)
+    report({"files": inspection.files}, [inspection.table()], json=json)
+    require(inspection.examples, "no usable scan: the reasons are listed above")
 
 
 def patches(

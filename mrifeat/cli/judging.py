@@ -36,11 +36,11 @@ def score(
 
     figure, csv = figure and check_figure_path(figure), csv and check_csv_path(csv)
     scores = scoring.score(encoder, predictions, target, options=options, device=device)
-    report(scores.record(), scores.tables(), json=json)
     if csv:
         scores.write_csv(csv)
     if figure:
         save_figure(scores_figure(scores), figure)
+    report(scores.record(), scores.tables(), json=json)
 
 
 def evaluate(
@@ -79,9 +79,9 @@ def evaluate(
         options=options,
         device=device,
     )
-    report(evaluation.record(), evaluation.tables(), json=json)
     if landscape:
         save_figure(landscapes_figure(evaluation), landscape)
+    report(evaluation.record(), evaluation.tables(), json=json)
 
 
 def compare(

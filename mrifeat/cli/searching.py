@@ -119,6 +119,6 @@ def retrieve(
         options=options,
         device=device,
     )
-    report({"results": [result.record() for result in results]}, [result.table() for result in results], json=json)
     if figure:
         save_figure(neighbours_figure(results, phase=phase), figure)
+    report({"results": [result.record() for result in results]}, [result.table() for result in results], json=json)
