@@ -70,16 +70,17 @@ class GridHead(nn.Module):
         scales = [torch.full((n,), w / s) for n, w, s in zip(self.sizes, self.BALANCE, spreads, strict=True)]
         self.scale.copy_(torch.cat(scales))
         inputs = (pooled - self.centre) * self.scale
+        # Few samples get fewer directions, or the last ones would be fitted to rounding error.
         layout = explained = inputs.new_zeros((inputs.shape[1], 0))
         if magnitudes is not None:
             pixels = (magnitudes - magnitudes.mean(0)).flatten(1)
             gram = inputs @ inputs.T
             gram.diagonal().add_(_RIDGE * sum(weight**2 for weight in self.BALANCE))
             layout = inputs.T @ torch.cholesky_solve(
-                pixels @ _components(pixels, _N_LAYOUT), torch.linalg.cholesky(gram)
+                pixels @ _components(pixels, min(_N_LAYOUT, len(pooled) // 2)), torch.linalg.cholesky(gram)
             )
             explained = inputs.T @ torch.linalg.pinv(inputs @ layout).T
-        rest = _components(inputs - inputs @ layout @ explained.T, N_FEATURES - layout.shape[1])
+        rest = _components(inputs - inputs @ layout @ explained.T, min(N_FEATURES - layout.shape[1], len(pooled) // 4))
         parts = [_evened(directions, inputs) for directions in (layout, rest - layout @ (explained.T @ rest))]
         weight = torch.cat(parts, 1).T
         self.linear.weight[: len(weight)] = weight

@@ -45,7 +45,8 @@ class DenseDistance(nn.Module):
         stem = nn.functional.max_pool2d(self.first(channels), 4, stride=2, padding=1, ceil_mode=True).relu()
         features: Tensor = self.block(stem).permute(0, 2, 3, 1)
         # The constant keeps the gradient finite where every channel is off. Inputs are scaled, so it is relative.
-        return features * (torch.linalg.vecdot(features, features)[..., None] + 1e-4).rsqrt()
+        squared: Tensor = torch.linalg.vecdot(features, features)
+        return features * (squared[..., None] + 1e-4).rsqrt()
 
     def forward(self, images: Aligned) -> Tensor:
         """A value for every 4×4 pixels."""
