@@ -1,7 +1,6 @@
 """Building a bank from scans, a file at a time."""
 
 import copy
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -16,8 +15,6 @@ from mrifeat.hardware import DeviceLike
 from mrifeat.patches import PatchSet
 from mrifeat.ranks import barrier, process_group, rank, shared_map, world_size
 from mrifeat.storage import PathLike, prepare_file
-
-logger = logging.getLogger(__name__)
 
 
 class Indexed(NamedTuple):

@@ -14,10 +14,9 @@ from torch import Tensor
 import mrifeat
 from mrifeat import ReadOptions, ScanError, ScanFile, require
 from recon.examples import Example, acquired_columns, make_example
-from recon.masks import MaskKind
 from recon.networks import load_network
 from recon.references import REFERENCES
-from recon.settings import Settings
+from recon.settings import MaskKind, Settings
 
 logger = logging.getLogger("mrifeat.recon")
 

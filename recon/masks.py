@@ -1,13 +1,11 @@
 """fastMRI's column masks."""
 
-from typing import Literal
-
 import numpy as np
 import torch
 from fastmri.data.subsample import EquispacedMaskFractionFunc, RandomMaskFunc
 from torch import Tensor
 
-MaskKind = Literal["random", "equispaced"]
+from recon.settings import MaskKind
 
 _CENTRE = 0.32  # over the acceleration: fastMRI's 8% at 4× and 4% at 8×
 

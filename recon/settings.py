@@ -5,6 +5,8 @@ from typing import Literal
 
 from mrifeat import check_minimum, check_types, require
 
+MaskKind = Literal["random", "equispaced"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -17,7 +19,7 @@ class Settings:
     iterations: int = 3
     max_coils: int = 8
 
-    mask: Literal["random", "equispaced"] = "random"
+    mask: MaskKind = "random"
     acceleration: int = 4
 
     steps: int = 3000
