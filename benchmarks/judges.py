@@ -6,9 +6,11 @@ from pathlib import Path
 
 import piq
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 import mrifeat
+from mrifeat.filters import blur
 from recon.applying import examples_of
 from recon.examples import Example
 from recon.networks import Network
@@ -17,6 +19,7 @@ from recon.settings import Settings
 from peers import Lpips
 
 _LESION_RADIUS, _LESION_CONTRAST = 2.5, 0.3
+_BODY_LEVEL = 0.06  # of the peak
 
 
 def held_out(files: Sequence[Path], per_file: int) -> list[tuple[str, Example]]:
@@ -46,6 +49,18 @@ def _kept_contrast(network: Network, example: Example, plain: Tensor) -> float:
     return float((with_lesions.abs() - plain.abs())[discs].sum() / added.abs().sum())
 
 
+def _body(truth: Tensor) -> Tensor:
+    """Everything inside the skin."""
+    bright = blur(truth.abs(), 2.5) > _BODY_LEVEL * truth.abs().max()
+    return torch.from_numpy(ndimage.binary_fill_holes(bright.cpu().numpy())).to(truth.device)
+
+
+def _grid(error: Tensor) -> float:
+    """The part of the error that repeats every 4 pixels, as the loss's strides would print it, over the whole."""
+    tile = torch.nn.functional.pixel_unshuffle(error[None], 4).mean((1, 2))
+    return float(tile.std(correction=0) / error.std())
+
+
 class Judge:
     """Measures against the fully sampled image that the network is trained towards."""
 
@@ -60,7 +75,10 @@ class Judge:
             peak = float(truth.abs().max())
             row = mrifeat.image_metrics(image.abs().cpu(), truth.abs().cpu())
             row["haarpsi"] = float(piq.haarpsi(*((x.abs() / peak).clamp(0, 1)[None, None] for x in (image, truth))))
-            row["lpips"] = float(self.lpips(image, truth, peak))
+            # With the target's own background pasted in, nothing that happens in the air counts.
+            both = torch.stack([image, torch.where(_body(truth), image, truth)])
+            row["lpips"], row["lpips_body"] = self.lpips.each(both, truth, peak).tolist()
+            row["grid"] = _grid(image.abs() - truth.abs())
             if truth.is_complex():
                 tissue = truth.abs() > 0.1 * peak
                 row["phase_degrees"] = float((image * truth.conj()).angle()[tissue].abs().mean().rad2deg())

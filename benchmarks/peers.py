@@ -26,8 +26,12 @@ class Lpips(nn.Module):
             )
         self.requires_grad_(False)
 
+    def each(self, prediction: Tensor, target: Tensor, data_range: float) -> Tensor:
+        """A value for each prediction. They may share one target."""
+        return self.lpips(_batch(prediction, data_range), _batch(target, data_range), normalize=True).flatten()
+
     def forward(self, prediction: Tensor, target: Tensor, data_range: float = 1.0) -> Tensor:
-        return self.lpips(_batch(prediction, data_range), _batch(target, data_range), normalize=True).mean()
+        return self.each(prediction, target, data_range).mean()
 
 
 class Ssim(SSIMLoss):

@@ -2,20 +2,25 @@
 
 From one trained network, each arm continues for the same steps, slices and masks, at 4×. Each added term gets the
 same search for its gradient ratio on the first half of `brain`'s val subjects, and is judged on the second half.
+The other experiments repeat ours at the ratio that this search gave it, and at the default ratio.
 Needs `brain/`, `knee/` and `brain-complex/` under --data, and each set's default encoder under --runs.
 """
 
 import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from mrifeat import Estimate, PerceptualLoss
+from mrifeat.loss.weight import DEFAULT_RATIO
 from mrifeat.storage import read_json, write_json
-from recon.networks import FILE_NAME, load_network, save_network
+from recon.examples import Example
+from recon.networks import FILE_NAME, Network, load_network, save_network
 from recon.stream import Stream
 from recon.training import Term, fit, pick_weight, split_scans, train
 
@@ -23,15 +28,32 @@ from harness import arguments, halves, record
 from judges import Judge, held_out
 from peers import Lpips, Ssim
 
-RATIOS = (3, 30, 300)
 SEARCH_STEPS, STEPS = 200, 600
-ARMS = ("ssim", "lpips-vgg", "patch", "dense-unadapted", "dense")
+# What each arm's search tries: gradient ratios, or for the control that only adds noise, shares of the peak.
+SEARCHES: dict[str, tuple[float, ...]] = {
+    **dict.fromkeys(("dense", "dense-unadapted", "ssim", "lpips-vgg", "patch"), (3, 30, 300)),
+    "noise": (0.002, 0.004, 0.008),
+}
 BASES: dict[str, tuple[str, dict[str, Any]]] = {
     "brain": ("brain", {}),
+    "unrefined": ("brain", {"refine": False}),
     "knee": ("knee", {"steps": 1200}),
     "brain-complex": ("brain-complex", {"steps": 1200}),
     "varnet": ("brain", {"model": "varnet", "channels": 8, "layers": 4, "steps": 1200}),
 }
+
+
+class Dithered(nn.Module):
+    """A network whose output gets noise. LPIPS likes grain, so a loss must do better than this."""
+
+    def __init__(self, network: Network, level: float) -> None:
+        super().__init__()
+        self.network, self.level, self.rss = network, level, network.rss
+
+    def forward(self, example: Example) -> Tensor:
+        image = self.network(example)
+        noise = torch.randn(image.shape, dtype=image.dtype, generator=torch.Generator().manual_seed(0))
+        return image + self.level * image.abs().max() * noise.to(image.device)
 
 
 @dataclass(frozen=True)
@@ -74,42 +96,51 @@ class Experiment:
         }
         return terms[arm]().to(self.device) if arm in terms else None
 
-    def run(self, arm: str, ratio: float, *, tuning: bool) -> dict[str, Any]:
-        """An arm's weight, step time and metrics by subject, trained and judged unless that is already done."""
-        out = self.runs / "recon" / f"{self.name}-{arm}-{ratio}{'-search' if tuning else ''}"
-        if not (out / "result.json").exists():
-            base, stream = self.base
-            network, term = copy.deepcopy(base), self.term(arm)
-            stream.settings = replace(base.settings, steps=SEARCH_STEPS if tuning else STEPS, seed=1)
-            weight = pick_weight(network, stream, term, self.device, ratio=ratio) if term else 0.0
-            seconds = fit(network, stream, term, weight, self.device).summary()["seconds_per_step"]
-            save_network(network, out / FILE_NAME)
+    def folder(self, arm: str, setting: float, *, tuning: bool) -> Path:
+        return self.runs / "recon" / f"{self.name}-{arm}-{setting:.3g}{'-search' if tuning else ''}"
+
+    def trained(self, arm: str, setting: float, *, tuning: bool) -> tuple[Any, dict[str, float]]:
+        """An arm's network, with its weight and step time."""
+        if arm == "noise":
+            return Dithered(load_network(self.folder("plain", 0, tuning=tuning)).to(self.device), setting), {}
+        base, stream = self.base
+        network, term = copy.deepcopy(base), self.term(arm)
+        stream.settings = replace(base.settings, steps=SEARCH_STEPS if tuning else STEPS, seed=1)
+        weight = pick_weight(network, stream, term, self.device, ratio=setting) if term else 0.0
+        seconds = fit(network, stream, term, weight, self.device).summary()["seconds_per_step"]
+        save_network(network, self.folder(arm, setting, tuning=tuning) / FILE_NAME)
+        return network, {"weight": weight, "seconds_per_step": seconds}
+
+    def run(self, arm: str, setting: float, *, tuning: bool) -> dict[str, Any]:
+        """An arm's record and its metrics by subject, trained and judged unless that is already done."""
+        path = self.folder(arm, setting, tuning=tuning) / "result.json"
+        if not path.exists():
+            network, facts = self.trained(arm, setting, tuning=tuning)
             metrics = {name: own.values for name, own in (self.tuning_judge if tuning else self.judge)(network).items()}
-            write_json(
-                out / "result.json", {"ratio": ratio, "weight": weight, "seconds_per_step": seconds, "metrics": metrics}
-            )
-        result = read_json(out / "result.json")
+            write_json(path, {"setting": setting, **facts, "metrics": metrics})
+        result = read_json(path)
         return result | {"metrics": {name: Estimate.of(values) for name, values in result["metrics"].items()}}
 
-    def best_ratio(self, arm: str) -> float:
-        """The lowest LPIPS among the ratios that cost at most 2% in NRMSE and 0.003 in SSIM, or else the gentlest."""
+    def best(self, arm: str) -> float:
+        """The setting of lowest LPIPS that costs at most 2% in NRMSE and 0.003 in SSIM, or else its gentlest."""
         plain = self.run("plain", 0, tuning=True)["metrics"]
-        tried = {ratio: self.run(arm, ratio, tuning=True)["metrics"] for ratio in RATIOS}
+        tried = [self.run(arm, setting, tuning=True) for setting in SEARCHES[arm]]
         harmless = [
-            ratio
-            for ratio, own in tried.items()
-            if own["nrmse"].mean <= 1.02 * plain["nrmse"].mean and own["ssim"].mean >= plain["ssim"].mean - 0.003
+            own
+            for own in tried
+            if own["metrics"]["nrmse"].mean <= 1.02 * plain["nrmse"].mean
+            and own["metrics"]["ssim"].mean >= plain["ssim"].mean - 0.003
         ]
-        return min(harmless or RATIOS[:1], key=lambda ratio: tried[ratio]["lpips"].mean)
+        return min(harmless or tried[:1], key=lambda own: own["metrics"]["lpips"].mean)["setting"]
 
 
 def summary(results: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Each arm's means, and paired differences: every arm from the plain one, and the default from every other."""
+    """Each arm's means, and paired differences: every arm from the plain one, and ours from every other."""
     metrics = {arm: result["metrics"] for arm, result in results.items()}
     rows = {arm: results[arm] | {"metrics": {k: round(v.mean, 5) for k, v in metrics[arm].items()}} for arm in results}
-    others = [arm for arm in results if arm not in ("plain", "dense")]
-    for a, b in [*((arm, "plain") for arm in (*others, "dense")), *(("dense", arm) for arm in others)]:
-        rows[f"{a} − {b}"] = {key: f"{metrics[a][key] - metrics[b][key]:+.5f}" for key in metrics[a]}
+    for a, b in dict.fromkeys([*product(results, ["plain"]), *product(["dense", "default"], results)]):
+        if a != b:
+            rows[f"{a} − {b}"] = {key: f"{metrics[a][key] - metrics[b][key]:+.5f}" for key in metrics[a]}
     return rows
 
 
@@ -117,8 +148,8 @@ if __name__ == "__main__":
     args = arguments(__doc__, parts=list(BASES))
     experiment = cache(lambda name: Experiment(name, args.data, args.runs, args.device))
     for name in args.parts:
-        ratios = {"plain": 0} | {
-            arm: experiment("brain").best_ratio(arm) for arm in (ARMS if name == "brain" else ["dense"])
-        }
-        results = {arm: experiment(name).run(arm, ratio, tuning=False) for arm, ratio in ratios.items()}
+        arms = SEARCHES if name == "brain" else ["dense"]
+        settings = {"plain": 0} | {arm: experiment("brain").best(arm) for arm in arms}
+        results = {arm: experiment(name).run(arm, setting, tuning=False) for arm, setting in settings.items()}
+        results["default"] = experiment(name).run("dense", DEFAULT_RATIO, tuning=False)
         record("reconstruction", {name: summary(results)}, args.device)

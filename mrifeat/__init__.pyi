@@ -8,6 +8,7 @@ from .errors import InputError as InputError
 from .errors import require as require
 from .evaluation.comparison import compare as compare
 from .evaluation.results import evaluate as evaluate
+from .filters import smooth_phase as smooth_phase
 from .fourier import center_crop as center_crop
 from .fourier import to_image as to_image
 from .fourier import to_kspace as to_kspace

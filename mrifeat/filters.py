@@ -48,3 +48,9 @@ def unturning(channels: Tensor) -> Tensor:
     length = magnitude(smooth)
     real, imaginary = (smooth / torch.where(length > 0, length, 1)).split(1, 1)
     return torch.cat([torch.where(length > 0, real, 1), -imaginary], 1)
+
+
+def smooth_phase(image: Tensor) -> Tensor:
+    """The phase of a blurred copy of a complex image `(H, W)` whose peak is near 1, as unit complex numbers."""
+    real, imaginary = unturning(to_channels(image[None]))[0]
+    return torch.complex(real, -imaginary)

@@ -1,6 +1,7 @@
 """The two networks. Each maps an `Example` to an image at the file's width, and has its usual loss."""
 
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -8,41 +9,57 @@ from fastmri import SSIMLoss
 from fastmri.models import VarNet
 from torch import Tensor, nn
 
-from mrifeat import Format, autocast, fast_dtype, load_weights, seeded, to_kspace
+from mrifeat import Format, autocast, fast_dtype, load_weights, seeded, smooth_phase, to_kspace
 from recon.examples import Example
+from recon.physics import Sense
 from recon.settings import Settings
 
 FORMAT = Format("reconstruction network", 1)
 FILE_NAME = "network.safetensors"
 
 
+class _Denoiser(nn.Sequential):
+    """A residual network on a complex image `(H, W)`, which starts as the identity."""
+
+    def __init__(self, settings: Settings) -> None:
+        widths = [2, *[settings.channels] * (settings.layers - 1), 2]
+        convolutions = [nn.Conv2d(before, after, 3, padding=1) for before, after in pairwise(widths)]
+        for convolution in convolutions[:-1]:
+            nn.init.kaiming_normal_(convolution.weight)
+        for parameter in (convolutions[-1].weight, *(convolution.bias for convolution in convolutions)):
+            nn.init.zeros_(parameter)  # type: ignore[arg-type]
+        super().__init__(*[layer for conv in convolutions for layer in (conv, nn.ReLU(inplace=True))][:-1])
+
+    def forward(self, image: Tensor) -> Tensor:
+        with autocast(image.device, fast_dtype(image.device) if self.training else torch.float32):
+            change = super().forward(torch.view_as_real(image)[None].permute(0, 3, 1, 2))
+        return image + 0.1 * torch.view_as_complex(change[0].permute(1, 2, 0).float().contiguous())
+
+
 class Modl(nn.Module):
-    """MoDL (Aggarwal et al. 2019): one residual denoiser, alternating with data consistency. Its output is complex."""
+    """After MoDL (Aggarwal et al. 2019): one denoiser, alternating with data consistency. Its output is complex."""
 
     rss = False
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
-        widths = [2, *[settings.channels] * (settings.layers - 1), 2]
-        convolutions = [nn.Conv2d(widths[i], widths[i + 1], 3, padding=1) for i in range(settings.layers)]
-        for convolution in convolutions[:-1]:
-            nn.init.kaiming_normal_(convolution.weight)
-        for parameter in (convolutions[-1].weight, *(convolution.bias for convolution in convolutions)):
-            nn.init.zeros_(parameter)  # type: ignore[arg-type]
-        self.denoiser = nn.Sequential(*(m for conv in convolutions for m in (conv, nn.ReLU(inplace=True))))[:-1]
-        self.log_damping = nn.Parameter(torch.tensor(-2.5))
+        self.denoiser = _Denoiser(settings)
+        self.refiner = _Denoiser(settings) if settings.refine else nn.Identity()
+        self.log_damping = nn.Parameter(torch.full((settings.cascades,), -3.0))
+        self.momentum = nn.Parameter(torch.full((settings.cascades,), 0.5))
 
     def forward(self, example: Example) -> Tensor:
         """The complex image."""
-        sense, damping = example.sense, self.log_damping.exp()
-        image = zero_filled = sense.adjoint(example.measured)
-        for _ in range(self.settings.cascades):
-            with autocast(image.device, fast_dtype(image.device) if self.training else torch.float32):
-                change = self.denoiser(torch.view_as_real(image)[None].permute(0, 3, 1, 2))
-            image = image + 0.1 * torch.view_as_complex(change[0].permute(1, 2, 0).float().contiguous())
-            image = sense.solve(zero_filled + damping * image, image, damping, self.settings.iterations)
-        return example.crop(image)
+        # With the smooth phase in the maps, the denoiser meets nearly real images and need not learn every phase.
+        zero_filled = example.sense.adjoint(example.measured)
+        phase = smooth_phase(zero_filled)
+        sense = Sense(example.maps * phase, example.mask)
+        image = previous = zero_filled = zero_filled * phase.conj()
+        for damping, momentum in zip(self.log_damping.exp(), self.momentum, strict=True):
+            denoised, previous = self.denoiser(image + momentum * (image - previous)), image
+            image = sense.solve(zero_filled + damping * denoised, denoised, damping, self.settings.iterations)
+        return example.crop(self.refiner(image) * phase)
 
     def usual_loss(self, prediction: Tensor, target: Tensor, data_range: float) -> Tensor:
         """L1 on the complex difference."""

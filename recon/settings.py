@@ -17,6 +17,7 @@ class Settings:
     channels: int = 32
     layers: int = 5
     iterations: int = 3
+    refine: bool = True
     max_coils: int = 8
 
     mask: MaskKind = "random"
@@ -40,4 +41,4 @@ class Settings:
 
 
 VARNET_DEFAULTS = {"channels": 8, "layers": 4}  # its U-Nets double their channels at each level
-ARCHITECTURE = ("model", "cascades", "channels", "layers", "iterations", "max_coils")
+ARCHITECTURE = ("model", "cascades", "channels", "layers", "iterations", "refine", "max_coils")

@@ -11,7 +11,7 @@ from mrifeat.loss.reference import Aligned
 from mrifeat.tissue import PATCH_SIZE
 
 # ImageNet's filters expect photographs. At MRI's low contrast they are nearly linear, and the loss is merely L2.
-_CONTRAST = 4.0
+_CONTRAST = 2.0
 
 
 class _UnshuffledStem(nn.Module):

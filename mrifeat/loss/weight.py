@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mrifeat.errors import require
 
-DEFAULT_RATIO = 30.0
+DEFAULT_RATIO = 3.0
 
 
 def _gradient_norm(loss: Callable[..., Tensor], prediction: Tensor, target: Tensor, data_range: Any = None) -> float:

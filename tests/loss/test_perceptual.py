@@ -224,7 +224,7 @@ def test_the_dense_distance_is_what_the_docs_say(encoder, shape):
     prediction, target = (images(1, shape, seed).abs()[:, None] for seed in (0, 1))
     pool = nn.MaxPool2d(4, 2, 1, ceil_mode=True)
     with torch.no_grad():
-        inputs = (nn.functional.pad(4 * image / target.max(), (0, 0, 0, 0, 0, 1)) for image in (prediction, target))
+        inputs = (nn.functional.pad(2 * image / target.max(), (0, 0, 0, 0, 0, 1)) for image in (prediction, target))
         stems = (pool(encoder.trunk.bn1(encoder.trunk.conv1(x)).relu()) for x in inputs)
         first, second = (nn.functional.normalize(encoder.trunk.layer1[0](stem)) for stem in stems)
     expected = float((first - second).square().sum(1).mean())
