@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +14,11 @@ from torch import Tensor
 
 import mrifeat
 from mrifeat import ReadOptions, ScanError, ScanFile, require
+from recon.choices import MaskKind
 from recon.examples import Example, acquired_columns, make_example
 from recon.networks import load_network
 from recon.references import REFERENCES
-from recon.settings import MaskKind, Settings
+from recon.settings import Settings
 
 logger = logging.getLogger("mrifeat.recon")
 
@@ -38,10 +40,8 @@ def _outputs(files: Sequence[ScanFile], out: Path, *, overwrite: bool) -> list[P
     names = [
         f.path.name if f.path.suffix.lower() in (".h5", ".hdf5") else f"{mrifeat.scan_stem(f.path)}.h5" for f in files
     ]
-    # Files of one name keep their folders apart.
-    outputs = [
-        out / (f.path.parent.name if names.count(name) > 1 else "") / name for f, name in zip(files, names, strict=True)
-    ]
+    counts = Counter(names)  # files of one name keep their folders apart
+    outputs = [out / (f.path.parent.name if counts[n] > 1 else "") / n for f, n in zip(files, names, strict=True)]
     require(
         len(set(outputs)) == len(outputs),
         "several scans would get the same output name: apply to each folder by itself",

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
 
 from cyclopts import App
 
 from mrifeat import require
 from mrifeat.cli import PLAIN_FLAGS, Device, Json, Reading, Whole, report, run, training_progress
+from recon.choices import MaskKind, Model
 
 app = App(name="mrifeat-recon", help="Train and apply a reconstruction network.", default_parameter=PLAIN_FLAGS)
 
@@ -27,8 +27,8 @@ def train(
     weight: float | None = None,
     init: Path | None = None,
     config: str | None = None,
-    model: Literal["modl", "varnet"] | None = None,
-    mask: Literal["random", "equispaced"] | None = None,
+    model: Model | None = None,
+    mask: MaskKind | None = None,
     acceleration: Whole | None = None,
     steps: Whole | None = None,
     seed: Whole | None = None,
@@ -87,7 +87,7 @@ def apply(
     *,
     data: list[Path],
     out: Path,
-    mask: Literal["random", "equispaced"] | None = None,
+    mask: MaskKind | None = None,
     acceleration: Whole | None = None,
     seed: Whole = 0,
     overwrite: bool = False,

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from mrifeat import ScanError, ScanFile, center_crop, compress_coils, estimate_maps, to_image
+from recon.choices import MaskKind
 from recon.masks import centre_lines, draw_mask, sampled_centre
 from recon.physics import Sense
-from recon.settings import MaskKind
 
 _MIN_CENTRE = 4
 

@@ -5,7 +5,7 @@ import torch
 from fastmri.data.subsample import EquispacedMaskFractionFunc, RandomMaskFunc
 from torch import Tensor
 
-from recon.settings import MaskKind
+from recon.choices import MaskKind
 
 _CENTRE = 0.32  # over the acceleration: fastMRI's 8% at 4× and 4% at 8×
 

@@ -1,18 +1,16 @@
 """The settings of a reconstruction run. The defaults suit a laptop's CPU; `configs/recon-gpu.toml` is full size."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from mrifeat import check_minimum, check_types, require
-
-MaskKind = Literal["random", "equispaced"]
+from recon.choices import MaskKind, Model
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """`docs/recon.md` explains each."""
 
-    model: Literal["modl", "varnet"] = "modl"
+    model: Model = "modl"
     cascades: int = 4
     channels: int = 32
     layers: int = 5

@@ -2,6 +2,7 @@ import ast
 import json
 import shutil
 import signal
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import torch
 import mrifeat
 import recon.cli
 from recon.applying import apply, examples_of
-from recon.networks import load_network
+from recon.networks import build_network, load_network
 from recon.settings import Settings
 from recon.training import train
 
@@ -57,6 +58,24 @@ def test_resuming_ends_as_an_unbroken_run(root, run, tmp_path, model):
         start(tmp_path / "a", progress=lambda *_: signal.raise_signal(signal.SIGINT))
     assert start(tmp_path / "a", resume=True)["losses"] == start(tmp_path / "b")["losses"]
     torch.testing.assert_close(*(load_network(tmp_path / name).state_dict() for name in "ab"), rtol=0, atol=0)
+
+
+def test_a_turn_of_the_data_turns_the_image_alike(trained, root):
+    network, example = load_network(trained), next(examples_of(mrifeat.find_scans(root).files[0], Settings()))
+    with torch.no_grad():
+        assert relative_error(network(replace(example, data=1j * example.data)), 1j * network(example)) < 1e-3
+
+
+def test_without_the_refiner_one_coils_image_keeps_the_measured_data(tmp_path):
+    path = write_scan(tmp_path / "a.h5", phantom(1, (40, 90)), coils=1)
+    example = next(examples_of(mrifeat.open_scan(path), Settings()))
+    misfits = {}
+    for refine in (True, False):
+        network = build_network(Settings(refine=refine)).eval().requires_grad_(False)
+        for parameter in network.parameters():
+            parameter.fill_(-12 if parameter is network.log_damping else 0.01)
+        misfits[refine] = relative_error(example.sense.forward(network(example)), example.measured)
+    assert misfits[False] < 1e-3 < misfits[True]
 
 
 def test_single_coil_mixed_sizes_and_bad_files(tmp_path, caplog):

@@ -1,0 +1,6 @@
+"""The named choices that settings and flags share. The CLI imports this, so it imports nothing heavy."""
+
+from typing import Literal
+
+Model = Literal["modl", "varnet"]
+MaskKind = Literal["random", "equispaced"]
