@@ -21,7 +21,7 @@ from mrifeat.recipe import METHODS, Recipe, load_recipe
 from mrifeat.runs import RunFolder
 from mrifeat.scans.discovery import as_paths
 from mrifeat.scans.options import ReadOptions
-from mrifeat.step import Step, start_head
+from mrifeat.step import Step, fit_start
 from mrifeat.storage import PathLike, as_path, write_text
 from mrifeat.training import Progress, train
 
@@ -151,9 +151,8 @@ def adapt(
         dtype = fast_dtype(device, precision)
         on_device = patches.to(device)
         encoder.to(device)
-        if anchor is None:
-            start_head(encoder, on_device, recipe, dtype)
-        step = Step(encoder, on_device, recipe, dtype)
+        readout = fit_start(encoder, on_device, recipe, dtype, head=anchor is None)
+        step = Step(encoder, on_device, recipe, dtype, readout)
         n_steps = recipe.epochs * step.per_epoch if recipe.steps is None else recipe.steps
         hardware = {"device": str(device), "dtype": str(dtype).removeprefix("torch."), "processes": world_size()}
         logger.info("Training %s for %d steps on %s in %s.", recipe.method, n_steps, device, hardware["dtype"])

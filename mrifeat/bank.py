@@ -1,6 +1,8 @@
 """A bank of features to search."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mrifeat.bankfile import BankFile, copy_bank, write_features
-from mrifeat.errors import require
+from mrifeat.errors import InputError, require
 from mrifeat.hardware import DeviceLike, choose_device
 from mrifeat.search import Neighbours, nearest, offsets_of
 from mrifeat.storage import PathLike, as_path
@@ -47,6 +49,13 @@ class MemoryBank:
     def __len__(self) -> int:
         return len(self.features)
 
+    @cached_property
+    def embed(self) -> Callable[[Features], Tensor]:
+        """Complex patches `(Q, 90, 90)` as features, by the encoder that built the bank."""
+        if self.file is None:
+            raise InputError("the bank holds features alone, with no encoder: pass features, as from embed")
+        return self.file.encoder().embedder(device=self.features.device)
+
     def search(self, queries: Features, k: int = 5, *, exclude: Tensor | None = None) -> Neighbours:
         """The `k` nearest features to each of `queries` `(Q, D)`, by Euclidean distance.
 
@@ -54,8 +63,8 @@ class MemoryBank:
             queries: features, or complex patches `(Q, 90, 90)` for the bank's own encoder to embed.
             exclude: a mask `(N,)` of features to leave out.
         """
-        if self.file and queries.ndim == 3:
-            queries = self.file.encoder().embed(queries)
+        if queries.ndim == 3:
+            queries = self.embed(queries)
         queries = _matrix(queries, "queries", self.features.shape[1]).to(self.features.device)
         available = len(self) - (0 if exclude is None else int(exclude.sum()))
         require(1 <= k <= available, f"got k = {k}, but the bank has {available} patches to choose from")

@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 FORMAT = Format("encoder", 1)
 FILE_NAME = "encoder.safetensors"
 
+Patches = Tensor | np.ndarray[Any, Any] | PatchSet
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -50,6 +52,15 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def _checked(patches: Tensor) -> Tensor:
+    require(
+        patches.shape[1:] == (PATCH_SIZE, PATCH_SIZE),
+        f"got patches of shape {tuple(patches.shape)}: pass complex (N, {PATCH_SIZE}, {PATCH_SIZE})",
+    )
+    require(patches.isfinite().all(), "got patches with NaN or infinite values")
+    return patches
 
 
 class Encoder(nn.Module):
@@ -92,20 +103,27 @@ class Encoder(nn.Module):
         pooled = self.head.pool(self.trunk(channels))
         return pooled.to(torch.promote_types(pooled.dtype, torch.float32))
 
-    def forward(self, channels: Tensor) -> Tensor:
-        """Unit vectors `(N, 128)` for prepared input, with gradients. `embed` is the call for patches."""
-        pooled = self.pooled(channels)
+    def features(self, pooled: Tensor) -> Tensor:
+        """The head's output for what `pooled` gave, of unit length."""
         with autocast(pooled.device, torch.float32):
             return nn.functional.normalize(self.head(pooled), dim=1)
 
-    def embedder(self, precision: Precision = "auto") -> Callable[[Tensor | PatchSet], Tensor]:
-        """`embed` for the weights as they are now, with its set-up done once. Use it for many small calls."""
-        dtype, device = fast_dtype(self.device, precision), self.device
-        network = frozen(self, dtype)
+    def forward(self, channels: Tensor) -> Tensor:
+        """Unit vectors `(N, 128)` for prepared input, with gradients. `embed` is the call for patches."""
+        return self.features(self.pooled(channels))
+
+    def embedder(
+        self, precision: Precision = "auto", *, device: torch.device | None = None
+    ) -> Callable[[Patches], Tensor]:
+        """`embed` for the weights as they are now, on their own device or `device`, with its set-up done once."""
+        device = device or self.device
+        dtype = fast_dtype(device, precision)
+        network = frozen(self, dtype).to(device)
         batch = 64 if device.type == "cpu" else 1024
 
         @torch.no_grad()
-        def embed(patches: Tensor | PatchSet) -> Tensor:
+        def embed(patches: Patches) -> Tensor:
+            patches = patches if isinstance(patches, PatchSet) else _checked(torch.as_tensor(patches))
             features = torch.empty((len(patches), N_FEATURES), device=device)
             with autocast(device, torch.float32):
                 for start in range(0, len(patches), batch):
@@ -115,7 +133,7 @@ class Encoder(nn.Module):
 
         return embed
 
-    def embed(self, patches: Tensor | np.ndarray[Any, Any] | PatchSet, *, precision: Precision = "auto") -> Tensor:
+    def embed(self, patches: Patches, *, precision: Precision = "auto") -> Tensor:
         """Embed patches, without gradients.
 
         Args:
@@ -125,13 +143,6 @@ class Encoder(nn.Module):
         Returns:
             float32 unit vectors `(N, 128)`, on the encoder's device.
         """
-        if not isinstance(patches, PatchSet):
-            patches = torch.as_tensor(patches)
-            require(
-                patches.shape[1:] == (PATCH_SIZE, PATCH_SIZE),
-                f"got patches of shape {tuple(patches.shape)}: pass complex (N, {PATCH_SIZE}, {PATCH_SIZE})",
-            )
-            require(patches.isfinite().all(), "got patches with NaN or infinite values")
         return self.embedder(precision)(patches)
 
     def fingerprint(self) -> str:

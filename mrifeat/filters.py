@@ -1,23 +1,31 @@
 """Gaussian smoothing, and the local phase that it defines."""
 
+import math
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 PHASE_SIGMA = 6.0
+_CUT_OFF = 4  # sigmas. The far tail would be denormal numbers, which are slow.
+_BAND = 160
 
 
-def _gaussian(size: int, sigma: float, like: Tensor) -> Tensor:
-    position = torch.arange(size, device=like.device, dtype=like.dtype)
-    distance = ((position[:, None] - position) / sigma).abs()
-    # Cut off at 4 sigma: the far tail would be denormal numbers, which are slow.
-    weights = torch.exp(-0.5 * distance.clamp(max=4).square()) * (distance < 4)
-    return weights / weights.sum(1, keepdim=True)
+def _bands(size: int, sigma: float, like: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """The smoothing matrix a band of rows at a time, each with the only columns that are not zero."""
+    position, reach = torch.arange(size, device=like.device, dtype=like.dtype), math.ceil(_CUT_OFF * sigma)
+    for start in range(0, size, _BAND):
+        near = slice(max(start - reach, 0), start + _BAND + reach)
+        distance = ((position[start : start + _BAND, None] - position[near]) / sigma).abs()
+        weights = torch.exp(-0.5 * distance.clamp(max=_CUT_OFF).square()) * (distance < _CUT_OFF)
+        yield near, weights / weights.sum(1, keepdim=True)
 
 
 def blur(images: Tensor, sigma: float) -> Tensor:
-    """Smooth the last two axes of real `images`. Two matrix products beat a convolution this wide."""
+    """Smooth the last two axes of real `images`. Matrix products beat a convolution this wide."""
     height, width = images.shape[-2:]
-    return _gaussian(height, sigma, images) @ (images @ _gaussian(width, sigma, images).T)
+    images = torch.cat([images[..., near] @ weights.T for near, weights in _bands(width, sigma, images)], -1)
+    return torch.cat([weights @ images[..., near, :] for near, weights in _bands(height, sigma, images)], -2)
 
 
 def to_channels(images: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Building a bank from scans, a file at a time."""
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -71,7 +70,7 @@ def index(
                 yield patches if all(fresh) else patches.select(torch.tensor(fresh)[patches.positions[:, 0]])
 
     with process_group(device) as device, ExitStack() as stack:
-        embed = copy.deepcopy(encoder).to(device).embedder()
+        embed = encoder.embedder(device=device)
         barrier()  # every process has now seen the file as it was
         writer = stack.enter_context(writing_bank(out, encoder, extend=extend)) if rank() == 0 else None
         for patches in unseen(stream_patches(data, selection or Selection(each_file=True), account)):

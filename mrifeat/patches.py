@@ -19,13 +19,9 @@ FORMAT = Format("patch set", 1)
 
 def short_subject(subject: str) -> str:
     """A subject for a table: the start of a hash, or the name of a file that is its own subject."""
-    return (
-        subject[:12]
-        if re.fullmatch("[0-9a-f]{32,}", subject)
-        else Path(subject).name
-        if Path(subject).is_absolute()
-        else subject
-    )
+    if re.fullmatch("[0-9a-f]{32,}", subject):
+        return subject[:12]
+    return Path(subject).name if Path(subject).is_absolute() else subject
 
 
 def rank_within(groups: Tensor) -> Tensor:

@@ -105,9 +105,8 @@ def _from_one_scan(
         inside = all(0 <= value < size for value, size in zip(at, shape.tolist(), strict=True))
         require(inside, f"has {shape[0]}×{shape[1]} images, so --at {at[0]} {at[1]} lies outside them")
     corner = (torch.tensor(at) - _HALF).clamp(min=0).minimum(shape - PATCH_SIZE)
-    return PatchSet(image.flatten(), shape[None], (origins[0],), torch.tensor([[0, *corner.tolist()]])), set(
-        scan.checksums
-    )
+    positions = torch.tensor([[0, *corner.tolist()]])
+    return PatchSet(image.flatten(), shape[None], (origins[0],), positions), set(scan.checksums)
 
 
 def _own_patches(bank: MemoryBank, origin: Origin, checksums: set[str]) -> Tensor:
@@ -166,7 +165,7 @@ def retrieve(
     results = {}
     for name, bank in loaded.items():
         assert bank.file
-        for number, features in enumerate(bank.file.encoder().embed(pool[torch.tensor(chosen)])):
+        for number, features in enumerate(bank.embed(pool[torch.tensor(chosen)])):
             asked = locate(pool, chosen[number])
             marks = checksums | {other.checksum for other in pool.origins if other.subject == asked.origin.subject}
             exclude = None if own_subject else _own_patches(bank, asked.origin, marks - {""})

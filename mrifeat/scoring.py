@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mrifeat.encoder import Encoder
-from mrifeat.errors import require
+from mrifeat.errors import InputError, require
 from mrifeat.fourier import center_crop
 from mrifeat.hardware import DeviceLike, choose_device
 from mrifeat.intervals import Estimate
@@ -169,8 +169,9 @@ def score(
         matches = {"predictions": merged}
     for name, matched in matches.items():
         if missing := [path.name for path in merged if path not in matched]:
-            require(False, f"{name} lacks {missing[0]}, which another set has: paired sets need the same volumes")
-    if unscored := [path for path in targets if path not in merged and path.parent in {t.parent for t in merged}]:
+            raise InputError(f"{name} lacks {missing[0]}, which another set has: paired sets need the same volumes")
+    folders = {path.parent for path in merged}
+    if unscored := [path for path in targets if path not in merged and path.parent in folders]:
         logger.warning("%d target(s) have no prediction, such as %s.", len(unscored), unscored[0].name)
 
     subjects = name_subjects(targets, options)

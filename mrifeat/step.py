@@ -53,44 +53,40 @@ def _prepared(encoder: Encoder, patches: PatchSet, indices: Tensor, recipe: Reci
     return encoder.prepare(flip(patches.crop(positions), flips))
 
 
-def _samples(encoder: Encoder, patches: PatchSet, recipe: Recipe) -> Iterator[Tensor]:
-    """Batches of magnitude crops, for fits in closed form."""
-    rng = np.random.default_rng([recipe.seed, _FITS])
-    for indices in torch.from_numpy(rng.integers(len(patches), size=min(_SAMPLES, 4 * len(patches)))).split(64):
-        yield _grey(_prepared(encoder, patches, indices, recipe, rng))
-
-
-def _coarse(channels: Tensor) -> Tensor:
-    return nn.functional.avg_pool2d(magnitude(channels), 3).flatten(1)
+def _coarse(magnitudes: Tensor) -> Tensor:
+    return nn.functional.avg_pool2d(magnitudes, 3).flatten(1)
 
 
 @torch.no_grad()
-def start_head(encoder: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> None:
-    """Fit a grid head to the trunk's features of magnitude patches."""
-    if not isinstance(encoder.head, GridHead):
-        return
-    network = frozen(encoder, dtype)
-    pairs = ((network.pooled(grey.to(dtype)), grey[:, 0]) for grey in _samples(network, patches, recipe))
+def fit_start(encoder: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype, *, head: bool) -> Tensor | None:
+    """The closed-form fits, to magnitude crops: a grid head in place if `head`, and the layout term's read-out."""
+    grid = encoder.head if head and isinstance(encoder.head, GridHead) else None
+    has_layout = recipe.layout_weight and recipe.steps != 0
+    if grid is None and not has_layout:
+        return None
+    network, rng = frozen(encoder, dtype), np.random.default_rng([recipe.seed, _FITS])
+    batches = torch.from_numpy(rng.integers(len(patches), size=min(_SAMPLES, 4 * len(patches)))).split(64)
+    crops = (_grey(_prepared(network, patches, indices, recipe, rng)) for indices in batches)
+    pairs = ((network.pooled(grey.to(dtype)), grey[:, 0]) for grey in crops)
     pooled, magnitudes = map(torch.cat, zip(*pairs, strict=True))
-    with seeded(recipe.seed):
-        encoder.head.start_from(pooled, magnitudes if recipe.head_start == "layout" else None)
+    if grid is not None:
+        with seeded(recipe.seed):
+            grid.start_from(pooled, magnitudes if recipe.head_start == "layout" else None)
+    return fit_readout(encoder.features(pooled), _coarse(magnitudes)) if has_layout else None
 
 
 class Step:
     """The loss of each step. All randomness comes from the recipe's seed and the step's number.
 
-    The anchor, and the layout term's read-out, are fixed from `student` as it is when this is made.
+    The anchor is `student` as it is when this is made. A `readout` from `fit_start` adds the layout term.
     """
 
-    def __init__(self, student: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> None:
+    def __init__(
+        self, student: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype, readout: Tensor | None = None
+    ) -> None:
         method = METHODS[recipe.method]
-        self.student, self.patches, self.recipe, self.dtype = student, patches, recipe, dtype
-        start = frozen(student, dtype)
-        self.anchor = start if method.anchored else None
-        self.readout = None
-        if recipe.layout_weight and recipe.steps != 0:
-            pairs = ((start(grey.to(dtype)), _coarse(grey)) for grey in _samples(start, patches, recipe))
-            self.readout = fit_readout(*map(torch.cat, zip(*pairs, strict=True)))
+        self.student, self.patches, self.recipe, self.dtype, self.readout = student, patches, recipe, dtype, readout
+        self.anchor = frozen(student, dtype) if method.anchored else None
         # Random weights have no statistics worth keeping.
         student.train(not (recipe.freeze_norm and method.pretrained))
         self.trained = parallel(student)
@@ -99,6 +95,11 @@ class Step:
         self.per_epoch = len(patches) // self.batch_size
 
     def __call__(self, step: int) -> Tensor:
+        # Autocast keeps its bfloat16 copies of the weights until its outermost block ends, so all passes share them.
+        with autocast(self.student.device, torch.float32):
+            return self._loss(step)
+
+    def _loss(self, step: int) -> Tensor:
         recipe = self.recipe
         rng = np.random.default_rng([recipe.seed, _VIEWS, step])
         epoch, batch = divmod(step, self.per_epoch)
@@ -122,7 +123,7 @@ class Step:
             seen = _grey(clean) if self.student.architecture.stem == "aligned" else view
             loss = loss + contrastive_loss(features, self._features(self.anchor, seen), recipe.temperature)
         if self.readout is not None:
-            loss = loss + recipe.layout_weight * layout_loss(features, _coarse(clean), self.readout)
+            loss = loss + recipe.layout_weight * layout_loss(features, _coarse(magnitude(clean)), self.readout)
         return loss.mean()
 
     def _features(self, network: nn.Module, view: Tensor) -> Tensor:

@@ -51,6 +51,8 @@ def test_features_alone_round_trip_and_bad_queries(tmp_path):
     for queries, k, message in ((features, 10, "k = 10"), (features[:, :3], 1, r"\(N, 4\)"), (features / 0, 1, "NaN")):
         with pytest.raises(ValueError, match=message):
             bank.search(queries, k)
+    with pytest.raises(ValueError, match="no encoder"):
+        bank.search(torch.ones(1, 90, 90))
 
 
 def test_a_bank_is_enough_by_itself(bank, root, encoder, tmp_path):

@@ -9,7 +9,7 @@ import torch
 import mrifeat
 from mrifeat import Encoder, MemoryBank, PerceptualLoss, Selection, collect_patches, load_recipe
 from mrifeat.hardware import fast_dtype
-from mrifeat.step import Step
+from mrifeat.step import Step, fit_start
 from recon.applying import apply, examples_of
 from recon.networks import build_network
 from recon.settings import Settings
@@ -27,7 +27,8 @@ def test_a_step_stays_on_its_device(root, device, config, method):
     recipe = load_recipe(config, method=method, batch_size=4, blends=2)
     patches, _ = collect_patches(root, Selection(subjects=1))
     student = Encoder(recipe.architecture).to(device)
-    Step(student, patches.to(torch.device(device)), recipe, torch.float32)(0).backward()
+    arguments = student, patches.to(torch.device(device)), recipe, torch.float32
+    Step(*arguments, fit_start(*arguments, head=False))(0).backward()
     assert {parameter.grad.device.type for parameter in student.parameters()} == {device}
     assert student.embed(patches).device.type == device
 

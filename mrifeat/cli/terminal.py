@@ -1,6 +1,8 @@
 """What the commands share: messages, progress bars, results and errors."""
 
+import atexit
 import ctypes
+import gc
 import io
 import logging
 import os
@@ -116,6 +118,7 @@ def run(app: App, arguments: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a result is not lost to a terminal that lacks one character
         sys.stdout.reconfigure(errors="backslashreplace")
     _keep_freed_memory()
+    atexit.register(gc.freeze)  # or the interpreter would search all of torch's objects for cycles as it exits
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except (InputError, OSError, CycloptsError) as error:

@@ -1,6 +1,5 @@
 """Held-out patches, and every measurement of an encoder on them."""
 
-import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -98,8 +97,7 @@ class Bench:
 
     def measure(self, encoder: Encoder, *, quick: bool = False, landscape: bool = False) -> Measured:
         """All of an encoder's results. `quick` leaves out the convolutional decoder."""
-        encoder = copy.deepcopy(encoder).to(self.device)
-        embed = encoder.embedder()
+        embed = encoder.embedder(device=self.device)
         features = embed(self.patches)
         metrics = {}
         for name, decoder in {"ridge": ridge_decoder, **({} if quick else {"decoder": conv_decoder})}.items():
@@ -115,7 +113,7 @@ class Bench:
         pictures = {"decoded": decoded[self.shown].cpu(), **alike.pictures}
         if landscape:
             views = self.patches[self.gallery[:_LANDSCAPE_PATCHES]], self.perturbed["all"][:_LANDSCAPE_PATCHES]
-            pictures["landscape"] = loss_landscape(encoder, *views)
+            pictures["landscape"] = loss_landscape(encoder, *(view.to(self.device) for view in views))
             metrics["roughness"] = Estimate.of([roughness(pictures["landscape"])])
         return Measured(metrics, pictures)
 

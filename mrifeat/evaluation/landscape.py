@@ -26,7 +26,7 @@ def loss_landscape(encoder: Encoder, first: Tensor, second: Tensor, *, points: i
     Returns:
         `(points, points)`, from −0.5 to 0.5 along two seeded directions. The middle is the encoder itself.
     """
-    moved = copy.deepcopy(encoder)
+    moved = copy.deepcopy(encoder).to(first.device)
     weights = [parameter for parameter in moved.parameters() if parameter.ndim > 1]
     with seeded(0):
         planes = [(weight.clone(), _direction(weight), _direction(weight)) for weight in weights]

@@ -59,6 +59,7 @@ class PerceptualLoss(nn.Module):
         self.layout, self.reduction, self.mode, self.chunk_size = layout, reduction, mode, chunk_size
         self.distance = DenseDistance(encoder) if mode == "dense" else PatchDistance(encoder)
         self.fingerprint = digest({}, [encoder.fingerprint(), mode, layout, reduction])
+        self.train()  # no layer is left that has a mode, and Lightning warns of any module in eval mode
 
     def extra_repr(self) -> str:
         """The settings, and a fingerprint of them and the weights."""

@@ -1,10 +1,10 @@
 """Probing labelled scans, and labelling new ones."""
 
-import copy
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from mrifeat.hardware import DeviceLike, choose_device
 from mrifeat.patches import Origin, PatchSet
 from mrifeat.probing.estimator import ProjectAndProbe
 from mrifeat.probing.study import Labelled, Study, run_study
-from mrifeat.scans.discovery import Paths, as_paths, list_scans
+from mrifeat.scans.discovery import Paths, as_paths, list_scans, name_subjects
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.source import Array
 from mrifeat.sheets import read_sheet
@@ -32,6 +32,10 @@ class Embedded(NamedTuple):
     slices: list[Origin]
     features: Array
 
+    def renamed(self, subjects: dict[Path, str]) -> Self:
+        """The same, under the subject that `subjects` gives its file, if any."""
+        return self._replace(slices=[replace(o, subject=subjects.get(Path(o.file), o.subject)) for o in self.slices])
+
 
 class Prediction(NamedTuple):
     """A file's label, and that label's mean probability over the file's patches."""
@@ -42,8 +46,10 @@ class Prediction(NamedTuple):
 
 
 def _embed_files(encoder: Encoder, data: Paths, options: ReadOptions | None, device: DeviceLike) -> Iterator[Embedded]:
-    embed, account = copy.deepcopy(encoder).to(choose_device(device)).embedder(), Account()
-    for patches in stream_patches(data, Selection(each_file=True, options=options or ReadOptions()), account):
+    embed, account = encoder.embedder(device=choose_device(device)), Account()
+    # A CSV of subjects covers source and target together, so `probe_scans` reads it itself.
+    selection = Selection(each_file=True, options=replace(options or ReadOptions(), subjects=None))
+    for patches in stream_patches(data, selection, account):
         features, files = embed(patches).cpu().numpy(), np.array([origin.file for origin in patches.origins])
         for file in dict.fromkeys(files):
             slices = [origin for origin in patches.origins if origin.file == file]
@@ -94,10 +100,11 @@ def probe_scans(
     encoder = as_encoder(encoder)
     files = list(dict.fromkeys(_files(source) + _files(target)))
     sheet = None if labels is None else read_sheet(labels, "label", files)
-    in_target = list(_embed_files(encoder, target, options, device))
+    subjects = name_subjects(files, options)
+    in_target = [file.renamed(subjects) for file in _embed_files(encoder, target, options, device)]
     few = _label(in_target, sheet, "target")
     seen = {mark for file in in_target for origin in file.slices for mark in (origin.subject, origin.checksum)}
-    in_source = list(_embed_files(encoder, source, options, device))
+    in_source = [file.renamed(subjects) for file in _embed_files(encoder, source, options, device)]
     apart = [file for file in in_source if not any({o.subject, o.checksum} & seen for o in file.slices)]
     require(apart, "every source subject is in the target too: pass different subjects")
     if len(apart) < len(in_source):

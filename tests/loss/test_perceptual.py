@@ -50,11 +50,12 @@ def test_finite_everywhere_and_zero_for_equal_images(loss, real):
 
 
 def test_it_is_no_part_of_its_parent(loss):
+    assert all(module.training for module in loss.modules())  # or Lightning would warn
     parent = nn.ModuleDict({"net": nn.Linear(2, 2), "loss": copy.deepcopy(loss)}).train()
     assert list(parent.state_dict()) == [name for name, _ in parent.named_parameters()] == ["net.weight", "net.bias"]
     parent.load_state_dict(nn.ModuleDict({"net": nn.Linear(2, 2)}).state_dict())
     expected = loss(PREDICTION, TARGET)
-    assert parent["loss"](PREDICTION, TARGET) == expected
+    assert parent.eval()["loss"](PREDICTION, TARGET) == expected
     assert pickle.loads(pickle.dumps(parent))["loss"](PREDICTION, TARGET) == expected
     assert parent.double()["loss"](PREDICTION, TARGET) == expected
     assert parent.half()["loss"](PREDICTION, TARGET) == pytest.approx(float(expected), rel=0.02)

@@ -29,3 +29,12 @@ def test_probe_then_label(cli, run, encoder, tmp_path):
     assert (tmp_path / "again.csv").read_text("utf-8-sig") == predictions
     Encoder(encoder.architecture).save(tmp_path / "other")
     assert "another encoder" in cli("label", "other", "runs/probe/probe.safetensors", "--data", "target").err
+
+
+def test_one_csv_of_subjects_covers_source_and_target(cli, run, tmp_path):
+    for seed in range(9):
+        path = tmp_path / ("source" if seed < 5 else "target") / f"{seed}.h5"
+        write_scan(path, phantom(1, (150, 150), seed), coils=1, seed=seed, acquisition=("T1", "T2")[seed % 2])
+    (tmp_path / "subjects.csv").write_text("file,subject\n0.h5,repeat\n8.h5,repeat\n")
+    result = cli("probe", run, "--source", "source", "--target", "target", "--seeds", 1, "--subjects", "subjects.csv")
+    assert (result.status, result.err) == (0, "Left out 1 source file(s) of subjects that are in the target.\n")
