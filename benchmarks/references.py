@@ -30,7 +30,9 @@ def measure(method: Callable[[Example], Tensor], examples: list[tuple[str, Examp
 
 if __name__ == "__main__":
     args = arguments(__doc__)
-    run = train([args.data / "brain"], args.runs / "recon/brain-base", device=str(args.device), resume=True)
+    start = partial(train, [args.data / "brain"], device=str(args.device), resume=True)
+    run = start(args.runs / "recon/brain-base")
+    start(args.runs / "recon/unrefined-base", refine=False)
     tuning, reporting = halves(args.data / "brain")
     few, examples = held_out(tuning[:3], 1), held_out(reporting, 1)
     errors = {weight: measure(partial(l1_wavelet, weight=weight), few)["nrmse"].mean for weight in WEIGHTS}
@@ -38,6 +40,7 @@ if __name__ == "__main__":
         "zero-filled": zero_filled,
         "l1-wavelet": partial(l1_wavelet, weight=min(WEIGHTS, key=errors.__getitem__)),
         "modl": load_network(args.runs / "recon/brain-base"),
+        "modl, unrefined": load_network(args.runs / "recon/unrefined-base"),
     }
     results = {name: measure(method, examples) for name, method in methods.items()}
     results["modl − l1-wavelet"] = {key: value - results["l1-wavelet"][key] for key, value in results["modl"].items()}

@@ -21,6 +21,7 @@ from mrifeat.step import Step
 
 from harness import arguments, in_child, peak_megabytes, race, record
 from peers import Lpips, UfLoss
+from workloads import slices_of, write_formats
 
 LOSSES: dict[str, Callable[[], torch.nn.Module]] = {
     "dense": mrifeat.PerceptualLoss,
@@ -48,7 +49,7 @@ def loss_memory(name: str) -> float:
 def loss(data: Path, device: torch.device) -> dict[str, Any]:
     """Seconds forward and backward on complex images, and memory."""
     losses, results = {name: make().to(device) for name, make in LOSSES.items()}, {}
-    for shape in ((1, 320, 320), (8, 320, 320), (1, 640, 368)):
+    for shape in ((1, 320, 320), (8, 320, 320), (1, 640, 368), (1, 640, 640)):
         pair = torch.randn(2, *shape, dtype=torch.complex64, device=device)
         names = [name for name in losses if name != "ufloss" or shape == (1, 320, 320)]  # it needs 5 GB an image
         results["×".join(map(str, shape))] = race({n: partial(_backward, losses[n], *pair) for n in names}, rounds=15)
@@ -163,8 +164,21 @@ def reading(data: Path, device: torch.device) -> dict[str, Any]:
         return {"seconds": race(calls), "megabytes": in_child(code)}
 
 
+def formats(data: Path, device: torch.device) -> dict[str, Any]:
+    """Seconds for `read_scan` on the same slices in each format, at two sizes."""
+    slices, results = slices_of(data), {}
+    for images in (slices[:10], slices.repeat(2, 2, 2)[:25]):
+        with tempfile.TemporaryDirectory() as folder:
+            paths = write_formats(Path(folder), images)
+            calls = {name: partial(mrifeat.read_scan, path, domain="image") for name, path in paths.items()}
+            for call in calls.values():
+                torch.testing.assert_close(call().images, images, rtol=0, atol=1e-5 * float(images.abs().max()))
+            results["×".join(map(str, images.shape))] = race(calls, rounds=3)
+    return results
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (loss, step, embedding, search, reading)}
+    parts = {part.__name__: part for part in (loss, step, embedding, search, reading, formats)}
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
         torch.manual_seed(0)
