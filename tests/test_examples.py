@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from factories import images
-
 PROJECT = Path(__file__).parents[1]
 
 
@@ -23,10 +21,10 @@ def test_each_example_lowers_its_loss(name, run, monkeypatch, capsys, tmp_path):
     assert 0 < losses[-1] < losses[0]
 
 
-def test_the_readmes_code_runs(run, tmp_path, monkeypatch):
-    shutil.copytree(run, tmp_path / "runs/brain")
+def test_the_readmes_code_runs_where_its_command_leaves_the_demo(run, tmp_path, monkeypatch):
+    shutil.copytree(run, tmp_path / "runs/brain-demo")
     monkeypatch.chdir(tmp_path)
     (code,) = re.findall(r"```python\n(.*?)```", (PROJECT / "README.md").read_text("utf-8"), re.DOTALL)
-    prediction = images(seed=1).requires_grad_()
-    exec(code, {"prediction": prediction, "target": images(), "volume_max": 1.0})
-    assert prediction.grad.abs().max() > 0
+    torch.manual_seed(0)
+    exec(code, names := {})
+    assert names["l1"](names["prediction"], names["target"]) < names["loss"] < torch.inf
