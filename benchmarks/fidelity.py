@@ -16,8 +16,8 @@ from torch import Tensor
 
 import mrifeat
 from mrifeat import ReadOptions, to_image, to_kspace
-from mrifeat.backbone import FrozenConv
 from mrifeat.filters import blur
+from mrifeat.folding import FrozenConv
 from recon.masks import draw_mask
 
 from harness import arguments, halves, record

@@ -21,7 +21,7 @@ from mrifeat.step import Step
 
 from harness import arguments, in_child, peak_megabytes, race, record
 from peers import Lpips, UfLoss
-from workloads import slices_of, write_formats
+from workloads import enlarged, slices_of, write_formats
 
 LOSSES: dict[str, Callable[[], torch.nn.Module]] = {
     "dense": mrifeat.PerceptualLoss,
@@ -167,7 +167,7 @@ def reading(data: Path, device: torch.device) -> dict[str, Any]:
 def formats(data: Path, device: torch.device) -> dict[str, Any]:
     """Seconds for `read_scan` on the same slices in each format, at two sizes."""
     slices, results = slices_of(data), {}
-    for images in (slices[:10], slices.repeat(2, 2, 2)[:25]):
+    for images in (slices[:10], torch.stack(list(enlarged(slices, 25, seed=0)))):
         with tempfile.TemporaryDirectory() as folder:
             paths = write_formats(Path(folder), images)
             calls = {name: partial(mrifeat.read_scan, path, domain="image") for name, path in paths.items()}

@@ -21,7 +21,7 @@ def slices_of(data: Path) -> Tensor:
     return torch.cat([read_scan(file).images for file in halves(data / "brain")[1][-2:]])
 
 
-def _enlarged(images: Tensor, count: int, seed: int) -> Iterator[Tensor]:
+def enlarged(images: Tensor, count: int, seed: int) -> Iterator[Tensor]:
     """640×640 slices with fresh noise. Every other one has its contrast raised, as a second class."""
     generator = torch.Generator().manual_seed(seed)
     for number in range(count):
@@ -34,7 +34,7 @@ def _enlarged(images: Tensor, count: int, seed: int) -> Iterator[Tensor]:
 def write_set(folder: Path, images: Tensor, count: int) -> None:
     """`count` single-coil subjects of one slice in `scans`, a tenth as many in `others`, and `scans`' `images`."""
     for name, own in (("scans", count), ("others", count // 10)):
-        for number, image in enumerate(_enlarged(images, own, seed=own)):
+        for number, image in enumerate(enlarged(images, own, seed=own)):
             contents = {name: {"kspace": to_kspace(image), "reconstruction_esc": image.abs()}}
             if name == "scans":
                 contents["images"] = {"reconstruction": image.abs().roll(1, 1)}

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mrifeat.backbone import Trunk, frozen, load_imagenet
+from mrifeat.backbone import Trunk, load_imagenet
 from mrifeat.choices import Backbone, Head, Stem
 from mrifeat.errors import require
 from mrifeat.filters import magnitude, multiply, to_channels, unturning
+from mrifeat.folding import frozen
 from mrifeat.hardware import Precision, autocast, fast_dtype
 from mrifeat.heads import N_FEATURES, GridHead, MlpHead
 from mrifeat.patches import PatchSet

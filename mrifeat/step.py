@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from mrifeat.augment import draw_blends, flip, move, scale_and_turn
-from mrifeat.backbone import frozen
 from mrifeat.encoder import Encoder, seeded
 from mrifeat.errors import require
 from mrifeat.filters import magnitude
+from mrifeat.folding import frozen
 from mrifeat.hardware import autocast
 from mrifeat.heads import GridHead
 from mrifeat.objective import contrastive_loss, fit_readout, layout_loss, max_task_loss

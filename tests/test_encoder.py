@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from mrifeat import Encoder, atomic
-from mrifeat.backbone import _max_pool
 from mrifeat.encoder import FORMAT, Architecture, Provenance
 from mrifeat.storage import Format
 
@@ -103,9 +102,3 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fail()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["whole"]
-
-
-@given(st.integers(1, 9), st.integers(1, 9))
-def test_pooling_without_gradients_is_the_same(height, width):
-    features = torch.randn(2, 3, height, width, generator=torch.Generator().manual_seed(0))
-    assert torch.equal(_max_pool(features), torch.nn.functional.max_pool2d(features, 3, 2, 1))

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from mrifeat.backbone import FrozenConv, frozen
 from mrifeat.encoder import Encoder
+from mrifeat.folding import FrozenConv, frozen
 from mrifeat.loss.reference import Aligned
 from mrifeat.tissue import PATCH_SIZE
 
