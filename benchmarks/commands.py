@@ -54,7 +54,7 @@ ONCE = {
     "recon-help": "recon --help",
     "demo": "mrifeat adapt --anatomy brain",
     "brain-patches": "mrifeat patches --data brain --out brain.patches",
-    "brain-adapt": "mrifeat adapt --anatomy brain --data brain",
+    "brain-adapt": "mrifeat adapt --anatomy brain --data brain --out adapted",
     "brain-evaluate": "mrifeat evaluate encoder --data brain",
     "brain-index": "mrifeat index encoder --data brain --split val --patches-per-slice 40 --out brain.bank",
 }
