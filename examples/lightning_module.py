@@ -29,4 +29,4 @@ class Denoiser(pl.LightningModule):
 target, zero_filled, _ = toy_slices()
 slices = torch.utils.data.TensorDataset(zero_filled.abs()[:, None], target.abs()[:, None], target.abs().max().expand(2))
 trainer = pl.Trainer(max_epochs=5, devices=1, barebones=True)
-trainer.fit(Denoiser(weight=1.4), torch.utils.data.DataLoader(slices, batch_size=2))
+trainer.fit(Denoiser(weight=0.18), torch.utils.data.DataLoader(slices, batch_size=2))

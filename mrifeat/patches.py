@@ -123,6 +123,8 @@ class PatchSet:
         """The set of the given patches (indices or a mask), without the slices that it no longer needs."""
         positions = self.positions[patches].clone()
         kept, positions[:, 0] = positions[:, 0].unique(return_inverse=True)
+        if len(kept) == len(self.origins):
+            return replace(self, positions=positions)
         pixels = torch.cat([self.image(index).flatten() for index in kept.tolist()])
         return type(self)(pixels, self.shapes[kept], tuple(self.origins[index] for index in kept.tolist()), positions)
 

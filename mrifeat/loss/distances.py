@@ -10,7 +10,7 @@ from mrifeat.folding import FrozenConv, frozen
 from mrifeat.loss.reference import Aligned
 from mrifeat.tissue import PATCH_SIZE
 
-# ImageNet's filters expect photographs. At MRI's low contrast they are nearly linear, and the loss is merely L2.
+# ImageNet's filters expect photographs, and are nearly linear at MRI's low contrast. More than this costs NRMSE.
 _CONTRAST = 2.0
 
 
