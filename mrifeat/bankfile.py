@@ -30,6 +30,7 @@ from mrifeat.scans.hdf5 import open_hdf5
 from mrifeat.storage import Format, PathLike, atomic
 
 FORMAT = Format("bank", 1)
+_HEADER_CACHE = 2**14  # bytes
 
 
 def _pack(image: Tensor) -> Tensor:
@@ -100,6 +101,10 @@ class BankWriter:
 
     def __init__(self, file: h5py.File) -> None:
         self._file = file
+        # HDF5 would keep every slice's small header, and each would pin a slice's worth of freed heap.
+        cache = file.id.get_mdc_config()
+        cache.set_initial_size, cache.min_size, cache.initial_size, cache.max_size = True, *[_HEADER_CACHE] * 3
+        file.id.set_mdc_config(cache)
 
     def _extend(self, name: str, rows: np.typing.ArrayLike, count: int) -> None:
         dataset = self._file[name]

@@ -3,13 +3,13 @@
 Readouts are picked from the table by their headers and read in bulk, a slice or a partition at a time.
 """
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import h5py
-import ismrmrd
 import numpy as np
 
 from mrifeat.errors import require
@@ -18,6 +18,9 @@ from mrifeat.scans.header import Header
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.source import Array, Source, check_size
 from mrifeat.scans.volumes import slices_from_partitions
+
+with warnings.catch_warnings():  # importing it turns on every warning in the process
+    import ismrmrd
 
 _NOT_IMAGING = (
     ismrmrd.ACQ_IS_NOISE_MEASUREMENT,

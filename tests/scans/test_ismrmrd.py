@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import ismrmrd
 import numpy as np
 import pytest
@@ -87,3 +90,8 @@ def test_3d(tmp_path):
 def test_refusals(tmp_path, every, options, message):
     with pytest.raises(ValueError, match=message):
         read_scan(write(tmp_path / "a.h5", lines(kspace_of(VOLUME[:1], oversample=True))[::every], **options))
+
+
+def test_loading_the_reader_leaves_the_users_warning_filters():
+    code = "import mrifeat.scans.ismrmrd, warnings; warnings.warn('hidden by default', ResourceWarning)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""
