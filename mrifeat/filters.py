@@ -14,7 +14,9 @@ _BAND = 160
 def _bands(size: int, sigma: float, like: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """The smoothing matrix a band of rows at a time, each with the only columns that are not zero."""
     position, reach = torch.arange(size, device=like.device, dtype=like.dtype), math.ceil(_CUT_OFF * sigma)
-    for start in range(0, size, _BAND):
+    # A range over the size itself would make torch.compile start again for every size.
+    for band in range((size - 1) // _BAND + 1):
+        start = band * _BAND
         near = slice(max(start - reach, 0), start + _BAND + reach)
         distance = ((position[start : start + _BAND, None] - position[near]) / sigma).abs()
         weights = torch.exp(-0.5 * distance.clamp(max=_CUT_OFF).square()) * (distance < _CUT_OFF)

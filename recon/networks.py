@@ -31,8 +31,9 @@ class _Denoiser(nn.Sequential):
         super().__init__(*[layer for conv in convolutions for layer in (conv, nn.ReLU(inplace=True))][:-1])
 
     def forward(self, image: Tensor) -> Tensor:
+        channels = torch.view_as_real(image)[None].permute(0, 3, 1, 2)
         with autocast(image.device, fast_dtype(image.device) if self.training else torch.float32):
-            change = super().forward(torch.view_as_real(image)[None].permute(0, 3, 1, 2))
+            change = super().forward(channels)  # type: ignore[no-untyped-call]
         return image + 0.1 * torch.view_as_complex(change[0].permute(1, 2, 0).float().contiguous())
 
 

@@ -1,3 +1,4 @@
+import copy
 import json
 import signal
 from dataclasses import replace
@@ -11,7 +12,7 @@ from mrifeat import Encoder, Selection, collect_patches, load_recipe, training
 from mrifeat.recipe import METHODS
 from mrifeat.step import Step
 
-from factories import images
+from factories import images, relative_error
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +88,15 @@ def test_scoring_leaves_batchnorm_and_training_leaves_the_anchor(patches):
     assert student.trunk.bn1.num_batches_tracked == 2  # the clean view and the worst blend
     assert not list(step.anchor.parameters())
     torch.testing.assert_close(list(step.anchor.buffers()), before, atol=0, rtol=0)
+
+
+def test_bfloat16_gives_float32s_gradient(patches, encoder):
+    student, recipe = copy.deepcopy(encoder), load_recipe(batch_size=8)
+    gradients = [
+        torch.autograd.grad(Step(student, patches, recipe, dtype)(0), student.trunk.layer1[0].conv1.weight)[0]
+        for dtype in (torch.bfloat16, torch.float32)
+    ]
+    assert relative_error(*gradients) < 0.3
 
 
 def test_the_loss_falls(adapt):

@@ -186,6 +186,17 @@ def test_it_compiles_as_one_graph(loss):
     torch.testing.assert_close(value_and_gradient(compiled, *arguments), value_and_gradient(loss, *arguments))
 
 
+def test_the_dense_loss_is_not_compiled_again_for_every_width(encoder):
+    graphs = []
+    torch.compiler.reset()
+    compiled = torch.compile(
+        PerceptualLoss(encoder), fullgraph=True, backend=lambda g, _: graphs.append(g) or g.forward
+    )
+    for width in range(48, 68, 4):
+        compiled(images(1, (40, width), 1), images(1, (40, width)))
+    assert 1 <= len(graphs) <= 3
+
+
 def test_a_call_never_reads_a_value_back(loss):
     """The meta device has no values, so any synchronisation with the host would raise."""
     prediction = PREDICTION.to("meta").requires_grad_()
