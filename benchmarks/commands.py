@@ -89,10 +89,11 @@ def python(code: str, folder: Path) -> dict[str, float]:
 if __name__ == "__main__":
     args = arguments(__doc__, parts=[*IMPORTS, *ONCE, *WORKFLOWS])
     links = {"brain": args.data / "brain", "encoder": args.runs / "brain", "base": args.runs / "recon/brain-base"}
+    slices = slices_of(args.data)
     with tempfile.TemporaryDirectory() as scratch:
         folders = {zero: Path(scratch, f"1{zero}×") for zero in ("", "0")}
         for zero, folder in folders.items():
-            write_set(folder, slices_of(args.data), int(f"60{zero}"))
+            write_set(folder, slices, int(f"60{zero}"))
             for name, target in links.items():
                 (folder / name).symlink_to(target.resolve())
         for name in args.parts:

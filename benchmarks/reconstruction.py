@@ -39,7 +39,7 @@ BASES: dict[str, tuple[str, dict[str, Any]]] = {
     "unrefined": ("brain", {"refine": False}),
     "knee": ("knee", {"steps": 1200}),
     "brain-complex": ("brain-complex", {"steps": 1200}),
-    "varnet": ("brain", {"model": "varnet", "channels": 8, "layers": 4, "steps": 1200}),
+    "varnet": ("brain", {"model": "varnet", "steps": 1200}),
 }
 
 
@@ -69,11 +69,15 @@ class Experiment:
     def root(self) -> Path:
         return self.data / BASES[self.name][0]
 
+    def start(self) -> tuple[Network, dict[str, Any]]:
+        """The base network, on the CPU, and its run's record. It is trained unless that is already done."""
+        out = self.runs / "recon" / f"{self.name}-base"
+        run = train([self.root], out, device=str(self.device), resume=True, **BASES[self.name][1])
+        return load_network(out), run
+
     @cached_property
     def base(self) -> tuple[Any, Stream]:
-        out = self.runs / "recon" / f"{self.name}-base"
-        train([self.root], out, device=str(self.device), resume=True, **BASES[self.name][1])
-        network = load_network(out).to(self.device)
+        network = self.start()[0].to(self.device)
         return network, Stream(split_scans([self.root], None)[0], network.settings)
 
     @cached_property

@@ -11,12 +11,11 @@ from torch import Tensor
 
 from mrifeat import Estimate, image_metrics
 from recon.examples import Example
-from recon.networks import load_network
 from recon.references import l1_wavelet, zero_filled
-from recon.training import train
 
 from harness import arguments, halves, record
 from judges import held_out
+from reconstruction import Experiment
 
 WEIGHTS = (3e-4, 1e-3, 3e-3, 1e-2)
 
@@ -30,17 +29,16 @@ def measure(method: Callable[[Example], Tensor], examples: list[tuple[str, Examp
 
 if __name__ == "__main__":
     args = arguments(__doc__)
-    start = partial(train, [args.data / "brain"], device=str(args.device), resume=True)
-    run = start(args.runs / "recon/brain-base")
-    start(args.runs / "recon/unrefined-base", refine=False)
+    network, run = Experiment("brain", args.data, args.runs, args.device).start()
+    unrefined, _ = Experiment("unrefined", args.data, args.runs, args.device).start()
     tuning, reporting = halves(args.data / "brain")
     few, examples = held_out(tuning[:3], 1), held_out(reporting, 1)
     errors = {weight: measure(partial(l1_wavelet, weight=weight), few)["nrmse"].mean for weight in WEIGHTS}
     methods = {
         "zero-filled": zero_filled,
         "l1-wavelet": partial(l1_wavelet, weight=min(WEIGHTS, key=errors.__getitem__)),
-        "modl": load_network(args.runs / "recon/brain-base"),
-        "modl, unrefined": load_network(args.runs / "recon/unrefined-base"),
+        "modl": network,
+        "modl, unrefined": unrefined,
     }
     results = {name: measure(method, examples) for name, method in methods.items()}
     results["modl − l1-wavelet"] = {key: value - results["l1-wavelet"][key] for key, value in results["modl"].items()}
