@@ -11,7 +11,7 @@ import torch
 
 import mrifeat
 from mrifeat import Estimate, Recipe, load_recipe
-from mrifeat.adaptation import training_selection
+from mrifeat.adaptation.workflow import training_selection
 from mrifeat.evaluation.results import Evaluation
 
 from harness import arguments, halves, record

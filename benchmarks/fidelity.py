@@ -16,8 +16,8 @@ from torch import Tensor
 
 import mrifeat
 from mrifeat import ReadOptions, to_image, to_kspace
-from mrifeat.filters import blur
-from mrifeat.folding import FrozenConv
+from mrifeat.encoder.folding import FrozenConv
+from mrifeat.images.filters import blur
 from recon.masks import draw_mask
 
 from harness import arguments, halves, record

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from mrifeat.storage import write_json
+from mrifeat._core.storage import write_json
 
 RESULTS = Path(__file__).parent / "results"
 

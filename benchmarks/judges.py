@@ -10,10 +10,10 @@ from scipy import ndimage
 from torch import Tensor
 
 import mrifeat
-from mrifeat.filters import blur
-from recon.applying import examples_of
-from recon.examples import Example
+from mrifeat.images.filters import blur
+from recon.applying import problems_of
 from recon.networks import Network
+from recon.problem import Problem
 from recon.settings import Settings
 
 from peers import Lpips
@@ -22,13 +22,13 @@ _LESION_RADIUS, _LESION_CONTRAST = 2.5, 0.3
 _BODY_LEVEL = 0.06  # of the peak
 
 
-def held_out(files: Sequence[Path], per_file: int) -> list[tuple[str, Example]]:
+def held_out(files: Sequence[Path], per_file: int) -> list[tuple[str, Problem]]:
     """Evenly spaced slices of each file with their subject, under the masks that `apply` would use."""
-    examples = []
+    problems = []
     for file in map(mrifeat.open_scan, files):
         slices = [(2 * number + 1) * file.n_slices // (2 * per_file) for number in range(per_file)]
-        examples += [(file.subject, example) for example in examples_of(file, Settings(), slices)]
-    return examples
+        problems += [(file.subject, problem) for problem in problems_of(file, Settings(), slices)]
+    return problems
 
 
 def _lesions(truth: Tensor) -> Tensor:
@@ -40,12 +40,12 @@ def _lesions(truth: Tensor) -> Tensor:
     return kept & (rows[:, None] ** 2 + columns**2 <= _LESION_RADIUS**2)
 
 
-def _kept_contrast(network: Network, example: Example, plain: Tensor) -> float:
+def _kept_contrast(network: Network, problem: Problem, plain: Tensor) -> float:
     """The share of inserted lesions' contrast that reaches the reconstruction."""
-    truth = example.truth(rss=False)
+    truth = problem.truth(rss=False)
     discs = _lesions(truth)
     added = _LESION_CONTRAST * truth * discs
-    with_lesions = network(replace(example, data=example.data + example.sense.forward(added)))
+    with_lesions = network(replace(problem, data=problem.data + problem.sense.forward(added)))
     return float((with_lesions.abs() - plain.abs())[discs].sum() / added.abs().sum())
 
 
@@ -64,14 +64,14 @@ def _grid(error: Tensor) -> float:
 class Judge:
     """Measures against the fully sampled image that the network is trained towards."""
 
-    def __init__(self, examples: list[tuple[str, Example]], device: torch.device, *, lesions: bool = False) -> None:
-        self.examples, self.device, self.lesions = examples, device, lesions
+    def __init__(self, problems: list[tuple[str, Problem]], device: torch.device, *, lesions: bool = False) -> None:
+        self.problems, self.device, self.lesions = problems, device, lesions
         self.lpips = Lpips().to(device, memory_format=torch.channels_last)
 
     def _rows(self, network: Network) -> Iterator[dict[str, float]]:
-        for _, example in self.examples:
-            example = example.to(self.device)
-            image, truth = network(example), example.truth(rss=network.rss)
+        for _, problem in self.problems:
+            problem = problem.to(self.device)
+            image, truth = network(problem), problem.truth(rss=network.rss)
             peak = float(truth.abs().max())
             row = mrifeat.image_metrics(image.abs().cpu(), truth.abs().cpu())
             row["haarpsi"] = float(piq.haarpsi(*((x.abs() / peak).clamp(0, 1)[None, None] for x in (image, truth))))
@@ -83,10 +83,10 @@ class Judge:
                 tissue = truth.abs() > 0.1 * peak
                 row["phase_degrees"] = float((image * truth.conj()).angle()[tissue].abs().mean().rad2deg())
             if self.lesions:
-                row["lesion_contrast"] = _kept_contrast(network, example, image)
+                row["lesion_contrast"] = _kept_contrast(network, problem, image)
             yield row
 
     @torch.no_grad()
     def __call__(self, network: Network) -> dict[str, mrifeat.Estimate]:
-        rows, subjects = list(self._rows(network.eval())), [subject for subject, _ in self.examples]
+        rows, subjects = list(self._rows(network.eval())), [subject for subject, _ in self.problems]
         return {name: mrifeat.Estimate.over(subjects, (row[name] for row in rows)) for name in rows[0]}

@@ -17,10 +17,10 @@ import torch
 from torch import Tensor, nn
 
 from mrifeat import Estimate, PerceptualLoss
+from mrifeat._core.storage import read_json, write_json
 from mrifeat.loss.weight import DEFAULT_RATIO
-from mrifeat.storage import read_json, write_json
-from recon.examples import Example
 from recon.networks import FILE_NAME, Network, load_network, save_network
+from recon.problem import Problem
 from recon.stream import Stream
 from recon.training import Term, fit, pick_weight, split_scans, train
 
@@ -50,8 +50,8 @@ class Dithered(nn.Module):
         super().__init__()
         self.network, self.level, self.rss = network, level, network.rss
 
-    def forward(self, example: Example) -> Tensor:
-        image = self.network(example)
+    def forward(self, problem: Problem) -> Tensor:
+        image = self.network(problem)
         noise = torch.randn(image.shape, dtype=image.dtype, generator=torch.Generator().manual_seed(0))
         return image + self.level * image.abs().max() * noise.to(image.device)
 

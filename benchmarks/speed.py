@@ -15,9 +15,9 @@ import torchvision
 from torch import Tensor
 
 import mrifeat
-from mrifeat.augment import draw_blends
-from mrifeat.objective import contrastive_loss, cutmix, task_loss
-from mrifeat.step import Step
+from mrifeat.adaptation.augment import draw_blends
+from mrifeat.adaptation.objective import contrastive_loss, cutmix, task_loss
+from mrifeat.adaptation.step import Step
 
 from harness import arguments, in_child, peak_megabytes, race, record
 from peers import Lpips, UfLoss

@@ -15,25 +15,25 @@ from torch import Tensor
 import mrifeat
 from mrifeat import ReadOptions, ScanError, ScanFile, require
 from recon.choices import MaskKind
-from recon.examples import Example, acquired_columns, make_example
 from recon.networks import load_network
+from recon.problem import Problem, acquired_columns, make_problem
 from recon.references import REFERENCES
 from recon.settings import Settings
 
 logger = logging.getLogger("mrifeat.recon")
 
 
-def examples_of(file: ScanFile, settings: Settings, slices: Sequence[int] | None = None) -> Iterator[Example]:
+def problems_of(file: ScanFile, settings: Settings, slices: Sequence[int] | None = None) -> Iterator[Problem]:
     """A file's slices as they were sampled or, if fully, under one mask that the seed and the file's name decide."""
     for kspace in file.kspace(slices):
         if file.source.masked or mrifeat.classify_sampling(kspace) == "undersampled":
             if mrifeat.classify_sampling(kspace[:, :, acquired_columns(kspace)]) == "undersampled":
                 raise ScanError(file.path, "skips more than whole columns: only fastMRI's kind of mask is supported")
-            yield make_example(file, kspace, None, settings.max_coils)
+            yield make_problem(file, kspace, None, settings.max_coils)
         else:
             rng = np.random.default_rng([settings.seed, zlib.crc32(file.path.name.encode())])
-            example = make_example(file, kspace, settings.acceleration, settings.max_coils)
-            yield example.undersampled(settings.mask, settings.acceleration, rng)
+            problem = make_problem(file, kspace, settings.acceleration, settings.max_coils)
+            yield problem.undersampled(settings.mask, settings.acceleration, rng)
 
 
 def _outputs(files: Sequence[ScanFile], out: Path, *, overwrite: bool) -> list[Path]:
@@ -50,9 +50,9 @@ def _outputs(files: Sequence[ScanFile], out: Path, *, overwrite: bool) -> list[P
         if output.exists():
             require(
                 _is_reconstruction(output),
-                f"{output} is not a reconstruction and will not be replaced: choose another --out",
+                f"{output} is not a reconstruction and will not be replaced: choose another --out (out=)",
             )
-            require(overwrite, f"{output} exists: choose another --out, or pass --overwrite")
+            require(overwrite, f"{output} exists: choose another --out (out=), or pass --overwrite (overwrite=True)")
     mrifeat.prepare_folder(out)
     return outputs
 
@@ -64,10 +64,10 @@ def _is_reconstruction(path: Path) -> bool:
         return list(file) == ["reconstruction"]
 
 
-def _magnitude(reconstruct: Callable[[Example], Tensor], example: Example) -> Tensor:
+def _magnitude(reconstruct: Callable[[Problem], Tensor], problem: Problem) -> Tensor:
     """At the file's scale. An empty slice has no scale, and stays empty."""
-    image = reconstruct(example) if example.data.any() else example.crop(example.data[0])
-    return (image.abs() * example.scale).cpu()
+    image = reconstruct(problem) if problem.data.any() else problem.crop(problem.data[0])
+    return (image.abs() * problem.scale).cpu()
 
 
 @torch.no_grad()
@@ -90,7 +90,7 @@ def apply(
         mask: with `acceleration`, how to undersample full scans. By default as the network was trained.
     """
     chosen, path = mrifeat.choose_device(device), Path(method).expanduser()
-    reconstruct: Callable[[Example], Tensor]
+    reconstruct: Callable[[Problem], Tensor]
     if str(method) in REFERENCES:
         reconstruct, settings = REFERENCES[str(method)], Settings()
     else:
@@ -103,7 +103,7 @@ def apply(
     written = []
     for file, output in zip(found.files, _outputs(found.files, out.expanduser(), overwrite=overwrite), strict=True):
         try:
-            images = [_magnitude(reconstruct, example.to(chosen)) for example in examples_of(file, settings)]
+            images = [_magnitude(reconstruct, problem.to(chosen)) for problem in problems_of(file, settings)]
         except ScanError as error:
             found.skipped.append(error)
             continue

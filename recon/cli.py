@@ -7,7 +7,7 @@ from pathlib import Path
 from cyclopts import App
 
 from mrifeat import require
-from mrifeat.cli import PLAIN_FLAGS, Device, Json, Reading, Whole, report, run, training_progress
+from mrifeat.cli import PLAIN_FLAGS, Device, Json, OverwriteRun, Reading, Resume, Whole, report, run, training_progress
 from recon.choices import MaskKind, Model
 
 app = App(name="mrifeat-recon", help="Train and apply a reconstruction network.", default_parameter=PLAIN_FLAGS)
@@ -32,8 +32,8 @@ def train(
     acceleration: Whole | None = None,
     steps: Whole | None = None,
     seed: Whole | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
+    resume: Resume = False,
+    overwrite: OverwriteRun = False,
     device: Device = None,
     json: Json = False,
     options: Reading = None,
@@ -52,8 +52,6 @@ def train(
         acceleration: By default 4.
         steps: How many steps to train.
         seed: Decides the start, the order of the slices and the masks.
-        resume: Continue the run in the output folder.
-        overwrite: Replace the run in the output folder.
     """
     _require_extra()
     from recon import training

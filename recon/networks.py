@@ -1,4 +1,4 @@
-"""The two networks. Each maps an `Example` to an image at the file's width, and has its usual loss."""
+"""The two networks. Each maps a `Problem` to an image at the file's width, and has its usual loss."""
 
 from dataclasses import asdict
 from itertools import pairwise
@@ -10,8 +10,8 @@ from fastmri.models import VarNet
 from torch import Tensor, nn
 
 from mrifeat import Format, autocast, fast_dtype, load_weights, seeded, smooth_phase, to_kspace
-from recon.examples import Example
 from recon.physics import Sense
+from recon.problem import Problem
 from recon.settings import Settings
 
 FORMAT = Format("reconstruction network", 1)
@@ -50,17 +50,17 @@ class Modl(nn.Module):
         self.log_damping = nn.Parameter(torch.full((settings.cascades,), -3.0))
         self.momentum = nn.Parameter(torch.full((settings.cascades,), 0.5))
 
-    def forward(self, example: Example) -> Tensor:
+    def forward(self, problem: Problem) -> Tensor:
         """The complex image."""
         # With the smooth phase in the maps, the denoiser meets nearly real images and need not learn every phase.
-        zero_filled = example.sense.adjoint(example.measured)
+        zero_filled = problem.sense.adjoint(problem.measured)
         phase = smooth_phase(zero_filled)
-        sense = Sense(example.maps * phase, example.mask)
+        sense = Sense(problem.maps * phase, problem.mask)
         image = previous = zero_filled = zero_filled * phase.conj()
         for damping, momentum in zip(self.log_damping.exp(), self.momentum, strict=True):
             denoised, previous = self.denoiser(image + momentum * (image - previous)), image
             image = sense.solve(zero_filled + damping * denoised, denoised, damping, self.settings.iterations)
-        return example.crop(self.refiner(image) * phase)
+        return problem.crop(self.refiner(image) * phase)
 
     def usual_loss(self, prediction: Tensor, target: Tensor, data_range: float) -> Tensor:
         """L1 on the complex difference."""
@@ -79,11 +79,11 @@ class FastmriVarNet(nn.Module):
         self.varnet = VarNet(settings.cascades, pools=settings.layers - 1, sens_pools=settings.layers - 1, **size)
         self.ssim = SSIMLoss()
 
-    def forward(self, example: Example) -> Tensor:
+    def forward(self, problem: Problem) -> Tensor:
         """The magnitude image."""
-        kspace = torch.view_as_real(to_kspace(example.measured, (-2,)))[None]
-        centre = torch.tensor([example.centre], device=kspace.device)
-        return example.crop(self.varnet(kspace, example.mask.view(1, 1, 1, -1, 1), centre)[0])
+        kspace = torch.view_as_real(to_kspace(problem.measured, (-2,)))[None]
+        centre = torch.tensor([problem.centre], device=kspace.device)
+        return problem.crop(self.varnet(kspace, problem.mask.view(1, 1, 1, -1, 1), centre)[0])
 
     def usual_loss(self, prediction: Tensor, target: Tensor, data_range: float) -> Tensor:
         """1 − SSIM."""

@@ -1,4 +1,4 @@
-"""Training examples read as they are needed, so that a data set of any size fits."""
+"""Training problems read as they are needed, so that a data set of any size fits."""
 
 import logging
 from collections import OrderedDict
@@ -8,7 +8,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from mrifeat import InputError, ScanError, ScanFile
-from recon.examples import Example, make_example
+from recon.problem import Problem, make_problem
 from recon.settings import Settings
 
 logger = logging.getLogger("mrifeat.recon")
@@ -16,17 +16,17 @@ logger = logging.getLogger("mrifeat.recon")
 _CACHE_BYTES = 2**30
 
 
-class Stream(Dataset[tuple[Example, float]]):
-    """Item n is an example and its volume's peak, in the example's scale. It depends only on the seed and on n."""
+class Stream(Dataset[tuple[Problem, float]]):
+    """Item n is a problem and its volume's peak, in the problem's scale. It depends only on the seed and on n."""
 
     def __init__(self, files: Sequence[ScanFile], settings: Settings) -> None:
         self.settings = settings
         self.slices = [(file, index) for file in files for index in range(file.n_slices)]
-        self._cache: OrderedDict[int, Example] = OrderedDict()
+        self._cache: OrderedDict[int, Problem] = OrderedDict()
         self._peaks: dict[object, float] = {}
         self._failed: dict[int, ScanError] = {}
 
-    def whole(self, number: int) -> tuple[Example, float]:
+    def whole(self, number: int) -> tuple[Problem, float]:
         """Slice `number`, not yet undersampled, and its volume's peak."""
         file, index = self.slices[number]
         if number not in self._cache:
@@ -36,13 +36,13 @@ class Stream(Dataset[tuple[Example, float]]):
                 self._peaks[file.path] = float(file.target().max())
             if not kspace.numpy().any() or not self._peaks[file.path]:
                 raise ScanError(file.path, f"has no signal in slice {index}")
-            self._cache[number] = make_example(file, kspace, self.settings.acceleration, self.settings.max_coils)
-        example = self._cache[number]
-        while len(self._cache) > 1 and 2 * example.data.nbytes * len(self._cache) > _CACHE_BYTES:
+            self._cache[number] = make_problem(file, kspace, self.settings.acceleration, self.settings.max_coils)
+        problem = self._cache[number]
+        while len(self._cache) > 1 and 2 * problem.data.nbytes * len(self._cache) > _CACHE_BYTES:
             self._cache.popitem(last=False)
-        return example, self._peaks[file.path] / example.scale
+        return problem, self._peaks[file.path] / problem.scale
 
-    def __getitem__(self, item: int) -> tuple[Example, float]:
+    def __getitem__(self, item: int) -> tuple[Problem, float]:
         settings = self.settings
         epoch, position = divmod(item, len(self.slices))
         order = np.random.default_rng([settings.seed, 0, epoch]).permutation(len(self.slices))
@@ -51,13 +51,13 @@ class Stream(Dataset[tuple[Example, float]]):
             if number in self._failed:
                 continue
             try:
-                example, peak = self.whole(number)
+                problem, peak = self.whole(number)
             except ScanError as error:
                 if all(earlier.path != error.path for earlier in self._failed.values()):
                     logger.warning("Skipping slices: %s", error)
                 self._failed[number] = error
                 continue
-            return example.undersampled(settings.mask, settings.acceleration, rng).band(
+            return problem.undersampled(settings.mask, settings.acceleration, rng).band(
                 settings.rows or None, rng
             ), peak
         raise InputError(f"no usable scan: {next(iter(self._failed.values()))}")

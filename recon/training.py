@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from torch.utils.data import DataLoader
 
 import mrifeat
 from mrifeat import PerceptualLoss, ReadOptions, RunFolder, ScanFile, require
-from recon.examples import Example
 from recon.networks import FILE_NAME, Network, build_network, load_network, save_network
+from recon.problem import Problem
 from recon.settings import ARCHITECTURE, VARNET_DEFAULTS, Settings
 from recon.stream import Stream
 
@@ -49,35 +50,35 @@ def split_scans(data: Sequence[Path], options: ReadOptions | None) -> tuple[list
 
 
 @torch.no_grad()
-def validate(network: Network, examples: Sequence[Example]) -> dict[str, float]:
+def validate(network: Network, problems: Sequence[Problem]) -> dict[str, float]:
     """The mean image metrics of whole slices' magnitudes."""
     network.eval()
-    rows = [mrifeat.image_metrics(network(e).abs().cpu(), e.truth(rss=network.rss).abs().cpu()) for e in examples]
+    rows = [mrifeat.image_metrics(network(p).abs().cpu(), p.truth(rss=network.rss).abs().cpu()) for p in problems]
     network.train()
     return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
 
 
-def _validation_examples(files: Sequence[ScanFile], settings: Settings) -> Iterator[Example]:
+def _validation_problems(files: Sequence[ScanFile], settings: Settings) -> Iterator[Problem]:
     for number, file in enumerate(files[:_VALIDATION_SLICES]):
         try:
-            example, _ = Stream([file], settings).whole(file.central(1)[0])
-            yield example.undersampled(settings.mask, settings.acceleration, np.random.default_rng(number))
+            problem, _ = Stream([file], settings).whole(file.central(1)[0])
+            yield problem.undersampled(settings.mask, settings.acceleration, np.random.default_rng(number))
         except mrifeat.ScanError as error:
             logger.warning("Skipped %s", error)
 
 
 def pick_weight(network: Network, stream: Stream, term: Term, device: torch.device, **ratio: float) -> float:
     """`mrifeat.choose_weight` on the network's first few predictions."""
-    examples = [(example.to(device), peak) for example, peak in map(stream.__getitem__, range(_WEIGHT_BATCHES))]
+    problems = [(problem.to(device), peak) for problem, peak in map(stream.__getitem__, range(_WEIGHT_BATCHES))]
     with torch.no_grad():
-        batches = [(network(example), example.truth(rss=network.rss), peak) for example, peak in examples]
+        batches = [(network(problem), problem.truth(rss=network.rss), peak) for problem, peak in problems]
     return mrifeat.choose_weight(term, network.usual_loss, batches, **ratio)
 
 
 def fit(network: Network, stream: Stream, term: Term | None, weight: float, device: torch.device, **loop: Any) -> Any:
     """Train in place on the usual loss plus `weight` times `term`. `loop` goes to `mrifeat.train`."""
     settings, trained = stream.settings, mrifeat.parallel(network.train())
-    batches: Iterator[tuple[Example, float]] | None = None
+    batches: Iterator[tuple[Problem, float]] | None = None
 
     def loss_at(step: int) -> Tensor:
         nonlocal batches
@@ -85,9 +86,9 @@ def fit(network: Network, stream: Stream, term: Term | None, weight: float, devi
             size = mrifeat.world_size()
             items = range(step * size + mrifeat.rank(), settings.steps * size, size)
             batches = iter(DataLoader(stream, batch_size=None, sampler=items, num_workers=settings.workers))
-        example, peak = next(batches)
-        example = example.to(device)
-        prediction, target = trained(example), example.truth(rss=network.rss)
+        problem, peak = next(batches)
+        problem = problem.to(device)
+        prediction, target = trained(problem), problem.truth(rss=network.rss)
         loss = network.usual_loss(prediction, target, peak)
         return loss if term is None else loss + weight * term(prediction, target, peak)
 
@@ -107,7 +108,7 @@ def _start(config: str | None, init: Path | None, overrides: dict[str, Any]) -> 
     inherited = {name: before[name] for name in (*ARCHITECTURE, "mask", "acceleration")}
     settings = mrifeat.load_settings(Settings, config, overrides, defaults=inherited)
     changed = [name for name in ARCHITECTURE if getattr(settings, name) != before[name]]
-    require(not changed, f"{init} has another {', '.join(changed)}: drop that setting, or --init")
+    require(not changed, f"{init} has another {', '.join(changed)}: drop that setting, or --init (init=)")
     network.settings = settings
     return network
 
@@ -136,7 +137,8 @@ def train(
         overrides: any of `Settings`.
     """
     require(
-        weight is None or (encoder and 0 <= weight < math.inf), "--weight needs --encoder, and must not be negative"
+        weight is None or (encoder and 0 <= weight < math.inf),
+        "--weight (weight=) needs --encoder (encoder=), and must not be negative",
     )
     run = RunFolder(out.expanduser(), FILE_NAME, resume, overwrite)
     with mrifeat.process_group(device) as chosen:
@@ -152,9 +154,7 @@ def train(
             "scans": mrifeat.digest({}, [[file.path.name, file.n_slices] for file in training]),
             "processes": mrifeat.world_size(),
         }
-        run.check_same(identity)
-        if run.finished:
-            logger.info("%s has already finished.", run.path)
+        if run.is_done(identity):
             return run.record()
         logger.info(
             "Training %s on %d slices of %d files, on %s.", settings.model, len(stream.slices), len(training), chosen
@@ -162,24 +162,19 @@ def train(
         if term:
             weight = pick_weight(network, stream, term, chosen) if weight is None else weight
             logger.info("Adding %s with weight %.4g.", term, weight)
-        examples = [example.to(chosen) for example in _validation_examples(validation, settings)]
+        problems = [problem.to(chosen) for problem in _validation_problems(validation, settings)]
         metrics: dict[str, float] = {}
 
         def after_step(done: int, total: int, loss: float) -> None:
             if progress:
                 progress(done, total, loss)
-            if examples and mrifeat.rank() == 0 and (total - done) % math.ceil(total / _VALIDATIONS) == 0:
-                metrics.update(validate(network, examples))
+            if problems and mrifeat.rank() == 0 and (total - done) % math.ceil(total / _VALIDATIONS) == 0:
+                metrics.update(validate(network, problems))
                 logger.info(
                     "validation at step %d: %s", done, ", ".join(f"{k.upper()} {v:.4f}" for k, v in metrics.items())
                 )
 
         history = fit(network, stream, term, weight or 0.0, chosen, run=run, settings=identity, progress=after_step)
-        if mrifeat.rank() == 0:
-            save_network(network, run.result)
-            run.finish(
-                {"settings": identity, "weight": weight, "validation": metrics, "device": str(chosen)}
-                | history.summary()
-            )
-        mrifeat.barrier()
+        record = {"settings": identity, "weight": weight, "validation": metrics, "device": str(chosen)}
+        run.complete(partial(save_network, network), record | history.summary())
     return run.record()

@@ -4,21 +4,34 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App
 
-from mrifeat.cli import adapting, judging, probing, searching
-from mrifeat.cli.terminal import PLAIN_FLAGS, Device, Json, Reading, Whole, report, run, training_progress
+from mrifeat.cli import adaptation, bank, evaluation, patches, probing, scoring
+from mrifeat.cli.options import PLAIN_FLAGS, Device, Json, OverwriteRun, Reading, Resume, Whole
+from mrifeat.cli.terminal import report, run, training_progress
 
-__all__ = ["PLAIN_FLAGS", "Device", "Json", "Reading", "Whole", "main", "report", "run", "training_progress"]
+__all__ = [
+    "PLAIN_FLAGS",
+    "Device",
+    "Json",
+    "OverwriteRun",
+    "Reading",
+    "Resume",
+    "Whole",
+    "main",
+    "report",
+    "run",
+    "training_progress",
+]
 
 app = App(name="mrifeat", help="Perceptual features for MRI.", default_parameter=PLAIN_FLAGS)
 _COMMANDS: list[Callable[..., None]] = [
-    adapting.adapt,
-    adapting.inspect,
-    adapting.patches,
-    judging.score,
-    judging.evaluate,
-    judging.compare,
-    searching.index,
-    searching.retrieve,
+    adaptation.adapt,
+    patches.inspect,
+    patches.patches,
+    scoring.score,
+    evaluation.evaluate,
+    evaluation.compare,
+    bank.index,
+    bank.retrieve,
     probing.probe,
     probing.label,
 ]

@@ -2,11 +2,18 @@
 
 from pathlib import Path
 
-from mrifeat.cli.terminal import Device, Json, Reading, Whole, report
+from mrifeat.cli.options import (
+    Device,
+    EncoderPath,
+    Json,
+    Reading,
+    Whole,
+)
+from mrifeat.cli.terminal import report
 
 
 def probe(
-    encoder: Path,
+    encoder: EncoderPath,
     /,
     *,
     source: list[Path],
@@ -23,7 +30,6 @@ def probe(
     """Fit a classifier for a new site from a few labels (Pro²), and measure it beside its baselines.
 
     Args:
-        encoder: An encoder file or a run's folder.
         source: The many labelled scans.
         target: The few labelled scans from where the classifier must work.
         labels: A CSV of file and label. By default a file's label is its acquisition.
@@ -32,32 +38,26 @@ def probe(
         predict: New scans to label, into predictions.csv in the output folder.
         overwrite: Replace the probe in the output folder.
     """
-    from mrifeat.figures.canvas import save_figure
-    from mrifeat.figures.probing import study_figure
-    from mrifeat.probing.workflow import Prediction, label_scans, probe_scans
-    from mrifeat.scans.discovery import list_scans
-    from mrifeat.storage import prepare_file, write_json
-    from mrifeat.tables import write_csv
+    from mrifeat.probing.workflow import probe_scans
 
-    file = prepare_file(out / "probe.safetensors", overwrite=overwrite)
-    if predict:
-        list_scans(predict)
-    study, fitted = probe_scans(encoder, source, target, labels=labels, seeds=seeds, options=options, device=device)
-    fitted.save(file)
-    write_json(out / "results.json", study)
-    save_figure(study_figure(study), out / "accuracy.png")
-    if predict:
-        write_csv(
-            out / "predictions.csv",
-            Prediction._fields,
-            label_scans(encoder, fitted, predict, options=options, device=device),
-        )
+    study, fitted = probe_scans(
+        encoder,
+        source,
+        target,
+        labels=labels,
+        seeds=seeds,
+        out=out,
+        predict=predict,
+        overwrite=overwrite,
+        options=options,
+        device=device,
+    )
     saved = f"Saved a probe on {fitted.n_components_} direction(s), fitted on all target subjects, in {out}."
     report(study, ["", study.table(), saved], json=json)
 
 
 def label(
-    encoder: Path,
+    encoder: EncoderPath,
     probe: Path,
     /,
     *,
@@ -77,8 +77,8 @@ def label(
         out: Write a CSV of file, label and probability.
         overwrite: Replace that CSV.
     """
+    from mrifeat._core.tables import Table, check_csv_path, write_csv
     from mrifeat.probing.workflow import Prediction, label_scans
-    from mrifeat.tables import Table, check_csv_path, write_csv
 
     out = out and check_csv_path(out, overwrite=overwrite)
     predictions = label_scans(encoder, probe, data, options=options, device=device)

@@ -1,37 +1,17 @@
 """What the commands share: messages, progress bars, results and errors."""
 
 import atexit
-import ctypes
 import gc
 import io
 import logging
 import os
-import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
 
-from cyclopts import App, CycloptsError, Parameter, Token, convert
+from cyclopts import App, CycloptsError
 
-from mrifeat.errors import InputError
-from mrifeat.scans.options import ReadOptions
-
-
-def _whole_numbers(kind: Any, tokens: Sequence[Token]) -> Any:
-    """cyclopts would round 2.7 to 3."""
-    for token in tokens:
-        if not token.value.lstrip("+-").replace("_", "").isdecimal():
-            raise ValueError(f"got {token.value}: it must be a whole number.")
-    return convert(kind, tokens)
-
-
-WHOLE = Parameter(converter=_whole_numbers)
-Whole = Annotated[int, WHOLE]
-PLAIN_FLAGS = Parameter(negative=(), consume_multiple=True)  # so that --data *.h5 works
-Reading = Annotated[ReadOptions | None, Parameter(name="*", group="Reading scans")]
-Json = Annotated[bool, Parameter(help="Print the results as JSON.")]
-Device = Annotated[str | None, Parameter(help="cpu, cuda or cuda:N. By default CUDA when there is one.")]
+from mrifeat._core.errors import InputError
 
 logger = logging.getLogger("mrifeat")
 
@@ -58,7 +38,7 @@ class _Messages(logging.Handler):
 
 def report(record: object, lines: Iterable[object], *, json: bool) -> None:
     """Print a command's result: `record` as JSON, or else `lines` as text."""
-    from mrifeat.storage import to_json
+    from mrifeat._core.storage import to_json
 
     if _is_first_process():
         print(to_json(record) if json else "\n".join(map(str, lines)))
@@ -99,15 +79,6 @@ def training_progress() -> Iterator[Callable[[int, int, float], None]]:
             bar.stop()
 
 
-def _keep_freed_memory() -> None:
-    """Ask glibc to reuse freed tensors' memory. Returning it makes every training step fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**30)
-        libc.mallopt(mmap_threshold, 2**25)
-
-
 def run(app: App, arguments: Sequence[str] | None) -> int:
     """Run `app`. Whatever the user can put right becomes one line on standard error and a non-zero status."""
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -117,7 +88,6 @@ def run(app: App, arguments: Sequence[str] | None) -> int:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury the one line
     if isinstance(sys.stdout, io.TextIOWrapper):  # a result is not lost to a terminal that lacks one character
         sys.stdout.reconfigure(errors="backslashreplace")
-    _keep_freed_memory()
     atexit.register(gc.freeze)  # or the interpreter would search all of torch's objects for cycles as it exits
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat.bank import MemoryBank
-from mrifeat.encoder import Encoder
-from mrifeat.errors import require
+from mrifeat._core.errors import require
+from mrifeat._core.intervals import Estimate
+from mrifeat.bank.memory import MemoryBank
+from mrifeat.encoder.model import Encoder
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
 from mrifeat.evaluation.recall import CHANGES, GALLERY, found_again, perturb
-from mrifeat.intervals import Estimate
-from mrifeat.metrics import ssim
-from mrifeat.patches import PatchSet, rank_within
+from mrifeat.images.metrics import ssim
+from mrifeat.patches.patchset import PatchSet, rank_within
 
 _NEIGHBOUR_QUERIES, _NEIGHBOURS = 250, 5
 _SHOWN = 8
@@ -57,7 +57,8 @@ class Bench:
         self.patches, self.device, self.subjects = patches, device, patches.subject_ids
         self.fitted, self.scored = ((self.subjects % 2 == parity).nonzero()[:, 0] for parity in (0, 1))
         require(
-            min(len(self.fitted), len(self.scored)) >= 2, "too few patches to evaluate: use more scans or --patches"
+            min(len(self.fitted), len(self.scored)) >= 2,
+            "too few patches to evaluate: use more scans or --patches (patches=)",
         )
         rng = np.random.default_rng(0)
         self.gallery = torch.from_numpy(rng.permutation(len(patches))[:GALLERY])

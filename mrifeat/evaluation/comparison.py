@@ -8,21 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from mrifeat.adaptation import adapt, training_selection
-from mrifeat.choices import MethodName
-from mrifeat.dataset import Data, collect_patches
-from mrifeat.encoder import FILE_NAME, Encoder
-from mrifeat.errors import require
+from mrifeat._core.choices import MethodName
+from mrifeat._core.devices import DeviceLike, choose_device
+from mrifeat._core.errors import require
+from mrifeat._core.intervals import Estimate
+from mrifeat._core.loop import Progress
+from mrifeat._core.paths import PathLike, as_path
+from mrifeat._core.runs import RunFolder
+from mrifeat._core.storage import Format, prepare_folder, write_json, write_text
+from mrifeat.adaptation.recipe import METHODS, Recipe, load_recipe
+from mrifeat.adaptation.workflow import adapt, training_selection
+from mrifeat.encoder.model import FILE_NAME, Encoder
 from mrifeat.evaluation.bench import Measured
 from mrifeat.evaluation.report import write_report
 from mrifeat.evaluation.results import Evaluation, held_out_bench
-from mrifeat.hardware import DeviceLike, choose_device
-from mrifeat.intervals import Estimate
-from mrifeat.recipe import METHODS, Recipe, load_recipe
-from mrifeat.runs import RunFolder
+from mrifeat.patches.selection import Data, collect_patches
 from mrifeat.scans.options import ReadOptions
-from mrifeat.storage import Format, PathLike, as_path, prepare_folder, write_json, write_text
-from mrifeat.training import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -68,8 +69,23 @@ def compare(
     Writes a folder for each run, and `results.txt`, `results.json` and `report.html`, into `out`.
 
     Args:
+        data: the scans to adapt on. Under a root, the train folders.
+        anatomy: one word, as for `adapt`.
+        out: the folder to write.
         val: the scans to evaluate on. By default the `val` folders of `data`, or its subjects not adapted on.
+        config: `"paper"`, `"large"`, a TOML file or a `Recipe`.
         methods: by default all six.
+        seeds: each method runs once with each.
+        quick: leave out the convolutional decoder.
+        landscape: add the loss landscapes and their roughness.
+        patches: the most patches to evaluate on.
+        weights: a safetensors file of ImageNet weights, in place of the download.
+        options: how to read formats that do not describe themselves.
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
+        progress: called after each step with the steps done, the steps in all, and the step's loss.
+
+    Returns:
+        Each method's results, with the seeds averaged within each subject.
     """
     base, out, device = load_recipe(config), as_path(out), choose_device(device)
     require(seeds, "got no seeds: give at least one")

@@ -6,10 +6,10 @@ Each is fitted on some subjects' features `(N, D)` and magnitudes `(N, 90, 90)`,
 import torch
 from torch import Tensor, nn
 
-from mrifeat.encoder import seeded
-from mrifeat.fourier import center_crop
-from mrifeat.heads import N_FEATURES
-from mrifeat.training import rate_factor
+from mrifeat._core.devices import seeded
+from mrifeat._core.loop import rate_factor
+from mrifeat.encoder.heads import N_FEATURES
+from mrifeat.images.fourier import center_crop
 
 DECODER_STEPS = 800
 _BATCH = 64

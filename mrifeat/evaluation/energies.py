@@ -15,13 +15,17 @@ def energies(features: Tensor, subjects: Tensor) -> Tensor:
     sums = features.new_zeros((len(features), 3), dtype=torch.float64)
     subjects = subjects.to(features.device)
     blocks = [slice(start, start + _BLOCK) for start in range(0, len(features), _BLOCK)]
+    # Distances are symmetric, so a block above the diagonal serves its rows and its columns.
     for index, rows in enumerate(blocks):
         for columns in blocks[index:]:
-            squared = (features[rows] @ features[columns].T).mul_(-2).add_(2).clamp_(min=_CLOSEST)
-            other = subjects[rows, None] != subjects[columns]
-            inverse = squared.rsqrt() * other
-            for order, term in enumerate((squared.log_().mul_(-0.5).mul_(other), inverse, inverse.square())):
+            cosine = features[rows] @ features[columns].T
+            squared_distance = (2 - 2 * cosine).clamp_(min=_CLOSEST)
+            other_subject = subjects[rows, None] != subjects[columns]
+            inverse = squared_distance.rsqrt() * other_subject
+            minus_log = -0.5 * squared_distance.log() * other_subject
+            for order, term in enumerate((minus_log, inverse, inverse.square())):
                 sums[rows, order] += term.sum(1)
                 if columns != rows:
                     sums[columns, order] += term.sum(0)
-    return sums / (len(subjects) - subjects.bincount()[subjects])[:, None]
+    n_others = len(subjects) - subjects.bincount()[subjects]
+    return sums / n_others[:, None]

@@ -5,8 +5,9 @@ import copy
 import torch
 from torch import Tensor
 
-from mrifeat.encoder import Encoder, seeded
-from mrifeat.objective import contrastive_loss
+from mrifeat._core.devices import seeded
+from mrifeat.adaptation.objective import contrastive_loss
+from mrifeat.encoder.model import Encoder
 
 SPAN = 0.5
 _POINTS = 9

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat.patches import PatchSet
-from mrifeat.tissue import PATCH_SIZE
+from mrifeat.patches.patchset import PatchSet
+from mrifeat.patches.tissue import PATCH_SIZE
 
 CHANGES = ("phase", "gain", "smooth phase", "shift", "noise")
 GALLERY = 500

@@ -9,11 +9,11 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from mrifeat._core.storage import write_text
+from mrifeat.bank.figure import neighbours_figure
+from mrifeat.bank.retrieval import Retrieved, locate
+from mrifeat.evaluation.figures import curves_figure, decoded_figure, landscapes_figure
 from mrifeat.evaluation.results import Evaluation
-from mrifeat.figures.evaluation import curves_figure, decoded_figure, landscapes_figure
-from mrifeat.figures.neighbours import neighbours_figure
-from mrifeat.retrieval import Retrieved, locate
-from mrifeat.storage import write_text
 
 
 def _inline(figure: Figure) -> str:

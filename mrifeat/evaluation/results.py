@@ -5,16 +5,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mrifeat.adaptation import adapted_on
-from mrifeat.dataset import Data, Selection, collect_patches
-from mrifeat.encoder import Encoder, as_encoder
-from mrifeat.errors import require
+from mrifeat._core.devices import DeviceLike, choose_device
+from mrifeat._core.errors import require
+from mrifeat._core.paths import PathLike, as_paths, short_names
+from mrifeat._core.tables import Table
+from mrifeat.adaptation.workflow import adapted_on
+from mrifeat.encoder.model import Encoder, as_encoder
 from mrifeat.evaluation.bench import Bench, Measured
-from mrifeat.hardware import DeviceLike, choose_device
-from mrifeat.scans.discovery import as_paths
+from mrifeat.patches.selection import Data, Selection, collect_patches
 from mrifeat.scans.options import ReadOptions
-from mrifeat.storage import PathLike, short_names
-from mrifeat.tables import Table
 
 logger = logging.getLogger(__name__)
 
@@ -46,14 +45,24 @@ _REFERENCES = {
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each encoder's results, and the references, on one bench."""
+    """Each encoder's results, and the references, on one bench.
+
+    Attributes:
+        bench: the held-out patches.
+        references: what PCA and the mean patch reach on them.
+        encoders: each one's results, by name.
+    """
 
     bench: Bench
     references: Measured
     encoders: dict[str, Measured]
 
     def tables(self) -> list[Table]:
-        """The results, with 95% intervals over subjects."""
+        """The results, with 95% intervals over subjects.
+
+        Returns:
+            The tables. `str` of each is aligned text.
+        """
         tables = []
         for title, headings in _TABLES.items():
             keys = [key for key in headings if all(key in measured.metrics for measured in self.encoders.values())]
@@ -63,7 +72,11 @@ class Evaluation:
         return [tables[0], Table("References", ["", "NRMSE"], rows), *tables[1:]]
 
     def record(self) -> dict[str, Any]:
-        """Everything but the pictures, for JSON."""
+        """Everything but the pictures, for JSON.
+
+        Returns:
+            What `--json` prints.
+        """
         return {
             "n_subjects": len(self.bench.patches.subjects),
             "n_patches": len(self.bench.patches),
@@ -115,10 +128,16 @@ def evaluate(
 
     Args:
         encoders: one, several files, or encoders by name.
+        data: scans, a folder or a patch set. Under a root, the val folders.
         quick: leave out the convolutional decoder.
         landscape: add the loss landscape and its roughness.
         subjects: the most subjects to read.
         patches: the most patches to use.
+        options: how to read formats that do not describe themselves.
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
+
+    Returns:
+        Each encoder's results, with intervals over subjects.
     """
     if isinstance(encoders, Encoder):
         encoders = {"encoder": encoders}

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from mrifeat.encoder import Encoder
-from mrifeat.folding import FrozenConv, frozen
-from mrifeat.loss.reference import Aligned
-from mrifeat.tissue import PATCH_SIZE
+from mrifeat.encoder.folding import FrozenConv, frozen
+from mrifeat.encoder.model import Encoder
+from mrifeat.loss.alignment import Aligned
+from mrifeat.patches.tissue import PATCH_SIZE
 
 # ImageNet's filters expect photographs, and are nearly linear at MRI's low contrast. More than this costs NRMSE.
 _CONTRAST = 2.0

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat.errors import InputError
+from mrifeat._core.errors import InputError
 
 Layout = Literal["channels", "real"] | None
 Image = Tensor | np.ndarray[Any, Any]

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from mrifeat.encoder import Encoder, as_encoder
-from mrifeat.errors import require
-from mrifeat.hardware import autocast
+from mrifeat._core.devices import autocast
+from mrifeat._core.errors import require
+from mrifeat._core.paths import PathLike
+from mrifeat._core.storage import digest
+from mrifeat.encoder.model import Encoder, as_encoder
+from mrifeat.loss.alignment import align
 from mrifeat.loss.distances import DenseDistance, PatchDistance
 from mrifeat.loss.layout import DataRange, Image, Layout, Pair, as_pair, as_ranges
-from mrifeat.loss.reference import align
-from mrifeat.storage import PathLike, digest
 
 _CHUNK_PIXELS = {"dense": 2**22, "patch": 2**20}  # about 1 GB of activations
 _CACHED_PIXELS = 2**17
@@ -62,7 +63,11 @@ class PerceptualLoss(nn.Module):
         self.train()  # no layer is left that has a mode, and Lightning warns of any module in eval mode
 
     def extra_repr(self) -> str:
-        """The settings, and a fingerprint of them and the weights."""
+        """The settings, and a fingerprint of them and the weights.
+
+        Returns:
+            What `repr` shows.
+        """
         return (
             f"mode={self.mode!r}, layout={self.layout!r}, reduction={self.reduction!r}, fingerprint={self.fingerprint}"
         )
@@ -77,6 +82,9 @@ class PerceptualLoss(nn.Module):
             prediction: complex `(..., H, W)`, real `(..., H, W, 2)` or real `(..., H, W)`, at any scale.
             target: the same shape and kind.
             data_range: the volume's peak magnitude, one number or `(B,)`. By default each target's own peak.
+
+        Returns:
+            A float32 scalar, or one value for each image.
         """
         pair = as_pair(prediction, target, self.layout)
         chunks = self._chunks(pair, data_range)
@@ -90,7 +98,16 @@ class PerceptualLoss(nn.Module):
 
     @torch.no_grad()
     def map(self, prediction: Image, target: Image, data_range: DataRange = None) -> Tensor:
-        """Where the loss comes from: a heat map `(..., H, W)` whose mean is close to each image's loss."""
+        """Where the loss comes from: a heat map `(..., H, W)` whose mean is close to each image's loss.
+
+        Args:
+            prediction: as for a call.
+            target: the same shape and kind.
+            data_range: as for a call.
+
+        Returns:
+            float32 `(..., H, W)`.
+        """
         pair = as_pair(prediction, target, self.layout)
         height, width = pair.target.shape[-2:]
         with autocast(pair.target.device, torch.float32):

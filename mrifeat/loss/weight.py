@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mrifeat.errors import require
+from mrifeat._core.errors import require
 
 DEFAULT_RATIO = 3.0
 
@@ -37,8 +37,12 @@ def choose_weight(
     Args:
         loss: the term to add, such as a `PerceptualLoss`.
         base_loss: your own loss, any callable of `(prediction, target)`.
-        batches: a few `(prediction, target)` or `(prediction, target, data_range)`, best from a network that is
-            already partly trained. The range goes to each loss that has a `data_range` parameter.
+        batches: a few `(prediction, target)` or `(prediction, target, data_range)`, best from a network that is already
+            partly trained. The range goes to each loss that has a `data_range` parameter.
+        ratio: how many times as long.
+
+    Returns:
+        The factor for `loss`.
     """
     require(0 < ratio < math.inf, f"got ratio={ratio}: it must be above 0")
     added = base = 0.0

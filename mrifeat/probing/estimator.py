@@ -4,17 +4,19 @@ from typing import Any, Self, get_args
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array, check_random_state, check_X_y
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from mrifeat.errors import require
-from mrifeat.probing.logistic import fit_logistic, softmax
+from mrifeat._core.errors import require
+from mrifeat._core.paths import PathLike
+from mrifeat._core.storage import Format
+from mrifeat.probing.logistic import fit_logistic
 from mrifeat.probing.projections import ProbeMethod, learn_directions
 from mrifeat.scans.source import Array
-from mrifeat.storage import Format, PathLike
 
 FORMAT = Format("probe", 1)
 _DIMENSIONS = (1, 4, 16, 64, 256)
@@ -40,17 +42,23 @@ def _labelled(x: Any, y: Any) -> tuple[Array, Array, Array]:
 
 def _folds(classes: Array, groups: Any, rng: np.random.RandomState) -> Array:
     """Which samples each fold trains on, `(folds, N)`: whole groups if every class has two, else stratified."""
-    members = [np.flatnonzero(classes == number) for number in range(classes.max() + 1)]
+    members_by_class = [np.flatnonzero(classes == number) for number in range(classes.max() + 1)]
+
+    # A unit is what stays together: a group, or else a single sample.
     units = np.arange(len(classes))
     if groups is not None:
-        grouped = np.unique(np.asarray(_array(groups)), return_inverse=True)[1]
-        units = grouped if all(len(set(grouped[own])) > 1 for own in members) else units
-    fold_of: dict[int, int] = {}
-    count = min(_FOLDS, *(len(set(units[own])) for own in members))
-    for own in members:
-        for unit in rng.permutation(np.unique(units[own])):
-            fold_of.setdefault(unit, len(fold_of) % count)
-    return np.asarray(np.array([fold_of[unit] for unit in units.tolist()]) != np.arange(count)[:, None])
+        group_numbers = np.unique(np.asarray(_array(groups)), return_inverse=True)[1]
+        if all(len(set(group_numbers[members])) > 1 for members in members_by_class):
+            units = group_numbers
+    n_folds = min(_FOLDS, *(len(set(units[members])) for members in members_by_class))
+
+    # Dealing each class's units out in turn puts every class into every fold.
+    fold_of_unit: dict[int, int] = {}
+    for members in members_by_class:
+        for unit in rng.permutation(np.unique(units[members])):
+            fold_of_unit.setdefault(unit, len(fold_of_unit) % n_folds)
+    held_out_in = np.array([fold_of_unit[unit] for unit in units.tolist()])
+    return np.asarray(held_out_in != np.arange(n_folds)[:, None])
 
 
 def _standardise(projected: Array) -> tuple[Array, Array, float]:
@@ -64,7 +72,7 @@ def _validation_losses(projected: Array, classes: Array, folds: Array, strengths
     """For each C, the class-balanced Brier score of held-out samples: smoother than accuracy on a few labels."""
     x = _standardise(projected)[0]
     models = fit_logistic(x, classes, np.tile(folds, (len(strengths), 1)), np.repeat(strengths, len(folds)))
-    errors = softmax(x @ models[:, :-1] + models[:, -1:]) - np.eye(classes.max() + 1)[classes]
+    errors = softmax(x @ models[:, :-1] + models[:, -1:], axis=-1) - np.eye(classes.max() + 1)[classes]
     losses = np.square(errors).sum(2).reshape(len(strengths), *folds.shape)
     return np.asarray((losses * ~folds / np.bincount(classes)[classes]).sum((1, 2)))
 
@@ -75,8 +83,9 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Args:
         n_components: how many directions. None picks it by cross-validation on the labels given to `fit`.
         C: the probe's inverse regularisation. None picks it in the same way.
-        method: `"pro2"`, or one of its baselines: `"random"` orthogonal directions, a plain linear probe
-            (`"dfr"`), `"teney"`'s unaligned classifiers, and `"no-orthogonality"`.
+        method: `"pro2"`, or one of its baselines: `"random"` orthogonal directions, a plain linear probe (`"dfr"`),
+            `"teney"`'s unaligned classifiers, and `"no-orthogonality"`.
+        random_state: decides the directions' start and the folds.
 
     Attributes:
         components_: the unit directions in use, `(n_components_, n_features_in_)`.
@@ -110,7 +119,15 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("coef_", None)
 
     def project(self, x: Any, y: Any) -> Self:
-        """Learn the directions from source features `(N, D)` and their labels."""
+        """Learn the directions from the source.
+
+        Args:
+            x: features `(N, D)`: an array or a tensor.
+            y: their labels `(N,)`.
+
+        Returns:
+            This estimator.
+        """
         require(self.method in get_args(ProbeMethod), f"got method={self.method!r}: use one of {get_args(ProbeMethod)}")
         x, _, classes = _labelled(x, y)
         count = min(x.shape[1], _DIMENSIONS[-1]) if self.n_components is None else self.n_components
@@ -120,7 +137,11 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def dimensions(self) -> list[int]:
-        """The numbers of directions that `fit` chooses from."""
+        """The numbers of directions that `fit` chooses from.
+
+        Returns:
+            Those numbers, rising.
+        """
         most = len(self.basis_)
         if self.method == "dfr":
             return [most]
@@ -128,7 +149,16 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return [self.n_components] if self.n_components else [*(size for size in _DIMENSIONS if size < most), most]
 
     def fit(self, x: Any, y: Any, groups: Any = None) -> Self:
-        """Train the probe on a few target labels. Samples of one of `groups`, such as a subject, share a fold."""
+        """Train the probe on a few target labels.
+
+        Args:
+            x: features `(N, D)`: an array or a tensor.
+            y: their labels `(N,)`.
+            groups: each sample's subject, so that a subject's samples share a fold.
+
+        Returns:
+            This estimator.
+        """
         if getattr(self, "_projected_by", None) != self.method:
             raise NotFittedError("call project(x_source, y_source) before fit")
         require(self.C is None or self.C > 0, f"got C={self.C}: it must be above 0")
@@ -158,27 +188,61 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(x)
 
     def transform(self, x: Any) -> Array:
-        """The features along the directions in use."""
+        """The features along the directions in use.
+
+        Args:
+            x: features `(N, D)`: an array or a tensor.
+
+        Returns:
+            `(N, n_components_)`.
+        """
         if not hasattr(self, "basis_"):
             raise NotFittedError("call project(x_source, y_source) before transform")
         return self._features(x) @ self.components_.T
 
     def predict_proba(self, x: Any) -> Array:
-        """`(N, classes)`, in the order of `classes_`, taking the classes to be equally likely."""
+        """Each class's probability, taking the classes to be equally likely.
+
+        Args:
+            x: features `(N, D)`: an array or a tensor.
+
+        Returns:
+            `(N, classes)`, in the order of `classes_`.
+        """
         check_is_fitted(self)
-        return softmax(self._features(x) @ self.coef_.T + self.intercept_)
+        return np.asarray(softmax(self._features(x) @ self.coef_.T + self.intercept_, axis=-1))
 
     def predict(self, x: Any) -> Array:
-        """The likeliest label of each sample."""
+        """The likeliest label of each sample.
+
+        Args:
+            x: features `(N, D)`: an array or a tensor.
+
+        Returns:
+            `(N,)`.
+        """
         best = self.predict_proba(x).argmax(1)
         return np.asarray(self.classes_[best])
 
     def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy."""
+        """The accuracy.
+
+        Args:
+            x: features `(N, D)`: an array or a tensor.
+            y: their labels `(N,)`.
+            sample_weight: `(N,)`. By default equal.
+
+        Returns:
+            The share of right labels.
+        """
         return float(super().score(x, _array(y), _array(sample_weight)))
 
     def save(self, path: PathLike) -> None:
-        """Write the fitted probe as safetensors, atomically."""
+        """Write the fitted probe as safetensors, atomically.
+
+        Args:
+            path: the file to write.
+        """
         check_is_fitted(self)
         settings = {name: np.asarray(value).item() for name, value in self.get_params().items()}
         if not isinstance(settings["random_state"], int):
@@ -193,7 +257,14 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """Read a probe that `save` wrote."""
+        """Read a probe that `save` wrote.
+
+        Args:
+            path: the file.
+
+        Returns:
+            The fitted probe.
+        """
         tensors, description = FORMAT.load(path)
         probe = cls(**description["settings"])
         probe._keep(tensors["basis_"].numpy(), probe.method)

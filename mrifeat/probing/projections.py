@@ -51,7 +51,8 @@ def _train(start: Array, features: Array, classes: Array, method: ProbeMethod) -
         (loss + _DIVERSITY * _alignment(weights) if method == "teney" else loss).backward()
         optimizer.step()
         if method == "pro2":
-            weights.data.copy_(_orthogonal(weights.data))
+            with torch.no_grad():
+                weights.copy_(_orthogonal(weights))
     return weights.detach().double().numpy()
 
 

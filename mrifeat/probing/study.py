@@ -9,12 +9,12 @@ import numpy as np
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
-from mrifeat.errors import InputError, require
-from mrifeat.intervals import Estimate
+from mrifeat._core.errors import InputError, require
+from mrifeat._core.intervals import Estimate
+from mrifeat._core.tables import Table
 from mrifeat.probing.estimator import ProjectAndProbe
 from mrifeat.probing.projections import ProbeMethod
 from mrifeat.scans.source import Array
-from mrifeat.tables import Table
 
 SIZES = (2, 8, 32, 128)
 
@@ -38,14 +38,24 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """Balanced accuracy on unseen target subjects, by labels per class, with intervals over seeds."""
+    """Balanced accuracy on unseen target subjects, by labels per class, with intervals over seeds.
+
+    Attributes:
+        sizes: the numbers of labels per class.
+        by_method: each method's accuracy at each size.
+        by_dimension: Pro²'s, with each fixed number of directions.
+    """
 
     sizes: list[int]
     by_method: dict[str, dict[int, Estimate]]
     by_dimension: dict[int, dict[int, Estimate]]
 
     def table(self) -> Table:
-        """A row for each method, and Pro²'s paired gain over the plain probe."""
+        """A row for each method, and Pro²'s paired gain over the plain probe.
+
+        Returns:
+            The table. `str` of it is aligned text.
+        """
         gain = {size: self.by_method["pro2"][size] - self.by_method["dfr"][size] for size in self.sizes}
         rows = [
             [name, *(f"{Estimate.of(100 * value for value in cell.values):.1f}" for cell in row.values())]

@@ -8,18 +8,20 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mrifeat.dataset import Account, Selection, is_patch_set, stream_patches
-from mrifeat.encoder import Encoder, as_encoder
-from mrifeat.errors import require
-from mrifeat.hardware import DeviceLike, choose_device
-from mrifeat.patches import Origin, PatchSet
+from mrifeat._core.devices import DeviceLike, choose_device
+from mrifeat._core.errors import require
+from mrifeat._core.paths import PathLike, Paths, as_path, as_paths
+from mrifeat._core.storage import prepare_file, write_json
+from mrifeat._core.tables import write_csv
+from mrifeat.encoder.model import Encoder, as_encoder
+from mrifeat.patches.patchset import Origin, PatchSet
+from mrifeat.patches.selection import Account, Selection, is_patch_set, stream_patches
 from mrifeat.probing.estimator import ProjectAndProbe
 from mrifeat.probing.study import Labelled, Study, run_study
-from mrifeat.scans.discovery import Paths, as_paths, list_scans, name_subjects
+from mrifeat.scans.discovery import list_scans, name_subjects
 from mrifeat.scans.options import ReadOptions
+from mrifeat.scans.sheet import read_sheet
 from mrifeat.scans.source import Array
-from mrifeat.sheets import read_sheet
-from mrifeat.storage import PathLike
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +40,13 @@ class Embedded(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """A file's label, and that label's mean probability over the file's patches."""
+    """One file's label.
+
+    Attributes:
+        file: its path.
+        label: the likeliest class.
+        probability: that class's mean probability over the file's patches.
+    """
 
     file: str
     label: str
@@ -71,7 +79,7 @@ def _label(embedded: list[Embedded], sheet: dict[Path, str] | None, side: str) -
     if unlabelled := [Path(first.file).name for first, label in zip(firsts, labels, strict=True) if not label]:
         logger.warning("Left out %d %s file(s) with no label, such as %s.", len(unlabelled), side, unlabelled[0])
     classes = sorted(set(filter(None, labels)))
-    require(len(classes) >= 2, f"the {side} scans have the labels {classes}: a probe needs two, so pass --labels CSV")
+    require(len(classes) >= 2, f"the {side} scans have the labels {classes}, not two: pass --labels CSV (labels=)")
     kept = [(file, label) for file, label in zip(embedded, labels, strict=True) if label]
     counts = [len(file.features) for file, _ in kept]
     logger.info("The %s has %d patches of %d files: %s.", side, sum(counts), len(kept), ", ".join(classes))
@@ -82,6 +90,14 @@ def _label(embedded: list[Embedded], sheet: dict[Path, str] | None, side: str) -
     )
 
 
+def _write_study(study: Study, folder: Path) -> None:
+    from mrifeat._core.canvas import save_figure  # matplotlib is slow to import
+    from mrifeat.probing.figure import study_figure
+
+    write_json(folder / "results.json", study)
+    save_figure(study_figure(study), folder / "accuracy.png")
+
+
 def probe_scans(
     encoder: Encoder | PathLike,
     source: Paths,
@@ -89,14 +105,33 @@ def probe_scans(
     *,
     labels: PathLike | None = None,
     seeds: int = 10,
+    out: PathLike | None = None,
+    predict: Paths | None = None,
+    overwrite: bool = False,
     options: ReadOptions | None = None,
     device: DeviceLike = None,
 ) -> tuple[Study, ProjectAndProbe]:
     """Measure Pro² and its baselines on labelled scans, and fit Pro² on all the target's labels.
 
     Args:
+        encoder: an encoder, its file or its run's folder.
+        source: the many labelled scans.
+        target: the few labelled scans from where the classifier must work.
         labels: a CSV of file and label. By default a file's label is its `acquisition`.
+        seeds: how many splits of the target's subjects to measure on.
+        out: a folder for `probe.safetensors`, `results.json` and `accuracy.png`. None writes nothing.
+        predict: new scans to label, into `predictions.csv` in that folder.
+        overwrite: replace the probe in that folder.
+        options: how to read formats that do not describe themselves.
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
+
+    Returns:
+        The accuracies, and the fitted probe.
     """
+    require(out is not None or not predict, "predict needs a folder for its table: pass out")
+    probe_file = None if out is None else prepare_file(as_path(out) / "probe.safetensors", overwrite=overwrite)
+    if predict:
+        list_scans(predict)  # a wrong path fails now, and not after the study
     encoder = as_encoder(encoder)
     files = list(dict.fromkeys(_files(source) + _files(target)))
     sheet = None if labels is None else read_sheet(labels, "label", files)
@@ -116,6 +151,12 @@ def probe_scans(
     probe = ProjectAndProbe(random_state=0).project(many.features, many.labels)
     probe.fit(few.features, few.labels, groups=few.subjects)
     probe.encoder_ = encoder.fingerprint()
+    if probe_file:
+        probe.save(probe_file)
+        _write_study(study, probe_file.parent)
+        if predict:
+            predictions = label_scans(encoder, probe, predict, options=options, device=device)
+            write_csv(probe_file.with_name("predictions.csv"), Prediction._fields, predictions)
     return study, probe
 
 
@@ -127,7 +168,18 @@ def label_scans(
     options: ReadOptions | None = None,
     device: DeviceLike = None,
 ) -> list[Prediction]:
-    """Give each scan the label that is likeliest on average over its patches."""
+    """Give each scan the label that is likeliest on average over its patches.
+
+    Args:
+        encoder: the one that the probe was fitted on.
+        probe: a fitted probe, or its file.
+        data: scans, a folder or a patch set.
+        options: how to read formats that do not describe themselves.
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
+
+    Returns:
+        A prediction for each file.
+    """
     encoder = as_encoder(encoder)
     probe = probe if isinstance(probe, ProjectAndProbe) else ProjectAndProbe.load(probe)
     same = getattr(probe, "encoder_", None) in (None, encoder.fingerprint())

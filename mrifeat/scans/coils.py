@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from mrifeat.fourier import center_crop, to_image
+from mrifeat.images.fourier import center_crop, to_image
 
 CALIBRATION = 24
 _GRID = 32
@@ -36,8 +36,12 @@ def compress_coils(kspace: Tensor, n_coils: int | None = None, *, width: int = C
     """Rotate one slice `(coils, rows, columns)` onto its strongest virtual coils, the strongest first.
 
     Args:
+        kspace: complex `(coils, rows, columns)`, centred, on the CPU.
         n_coils: how many to keep. By default 8, or up to 16 where those hold under 99.5% of the energy.
         width: the side of the central square that decides the rotation.
+
+    Returns:
+        Complex `(n_coils, rows, columns)`, at the same scale.
     """
     samples = _calibration(kspace, min(width, CALIBRATION, *kspace.shape[-2:])).flatten(1).to(torch.complex128)
     energy, vectors = (part.flip(-1) for part in torch.linalg.eigh(samples @ samples.mH))
@@ -68,6 +72,9 @@ def estimate_maps(
         width: the side of the fully sampled central square; nothing outside it is used.
         crop: the central part of the image to return.
         follow_peak: centre that square on the echo, for fully sampled data whose echo is off centre.
+
+    Returns:
+        complex64 `(coils, *crop)`.
     """
     n_coils, rows, columns = kspace.shape
     crop = crop or (rows, columns)

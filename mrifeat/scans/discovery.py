@@ -2,21 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NoReturn
 
-from mrifeat.errors import InputError, require
-from mrifeat.scans.formats import is_scan, main_file
+from mrifeat._core.errors import InputError, require
+from mrifeat._core.paths import Paths, as_paths
+from mrifeat.scans.formats.readers import is_scan, main_file
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.sampling import UNDERSAMPLED
 from mrifeat.scans.scan import ScanError, ScanFile, open_scan
-from mrifeat.sheets import read_sheet
-from mrifeat.storage import PathLike, as_path
+from mrifeat.scans.sheet import read_sheet
 
 Split = Literal["train", "val"]
-Paths = PathLike | Iterable[PathLike]
 
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
 _SPLITS |= {"test": "test", "testing": "test", "challenge": "test"}
@@ -26,14 +25,24 @@ _BRAIN_ACQUISITIONS = {"AXT1", "AXT1PRE", "AXT1POST", "AXT2", "AXFLAIR"}
 
 @dataclass
 class Found:
-    """The files whose headers were read, and those that were passed over."""
+    """The files whose headers were read, and those that were passed over.
+
+    Attributes:
+        files: the usable ones.
+        skipped: why each unusable one is.
+        other_anatomy: those that are plainly another anatomy.
+    """
 
     files: list[ScanFile] = field(default_factory=list)
     skipped: list[ScanError] = field(default_factory=list)
     other_anatomy: list[ScanError] = field(default_factory=list)
 
     def by_subject(self) -> dict[str, list[ScanFile]]:
-        """The files of each subject, in the order found."""
+        """The files of each subject, in the order found.
+
+        Returns:
+            Lists of files by subject.
+        """
         groups: dict[str, list[ScanFile]] = {}
         for file in self.files:
             groups.setdefault(file.subject, []).append(file)
@@ -49,11 +58,6 @@ class Found:
         errors = self.skipped + self.other_anatomy
         more = f" ({len(errors) - 1} more skipped: `mrifeat inspect` lists them)" if len(errors) > 1 else ""
         raise InputError(f"no usable scan: {errors[0]}{more}")
-
-
-def as_paths(paths: Paths) -> list[Path]:
-    """One path or several, as a list."""
-    return [as_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -121,6 +125,10 @@ def find_scans(
         paths: files, flat folders, split folders, or the root above split folders.
         split: which split folders to take from under a root.
         anatomy: leave out files that are plainly another anatomy.
+        options: how to read formats that do not describe themselves.
+
+    Returns:
+        The usable files, and why any other was passed over.
     """
     found, paths = Found(), as_paths(paths)
     listed = list_scans(paths, split)
@@ -134,7 +142,8 @@ def find_scans(
             continue
         actual = anatomy_of(file)
         if anatomy and actual and actual != anatomy.lower():
-            found.other_anatomy.append(ScanError(path, f"is a {actual} scan, not {anatomy}: check --anatomy"))
+            reason = f"is a {actual} scan, not {anatomy}: check --anatomy (anatomy=)"
+            found.other_anatomy.append(ScanError(path, reason))
         else:
             found.files.append(replace(file, subject=subjects.get(path, file.subject)))
     return found

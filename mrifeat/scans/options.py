@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from mrifeat.errors import require
+from mrifeat._core.errors import require
 
 Domain = Literal["kspace", "image"]
 

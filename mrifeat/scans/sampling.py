@@ -5,8 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from mrifeat.errors import require
-from mrifeat.fourier import to_image, to_kspace
+from mrifeat._core.errors import require
+from mrifeat.images.fourier import to_image, to_kspace
 from mrifeat.scans.options import Domain
 
 Sampling = Literal["full", "partial Fourier", "undersampled"]
@@ -18,7 +18,14 @@ UNDERSAMPLED = (
 
 
 def classify_sampling(kspace: Tensor) -> Sampling:
-    """How one slice `(coils, rows, columns)` was sampled. Zero outer lines and corners count as full."""
+    """How one slice `(coils, rows, columns)` was sampled. Zero outer lines and corners count as full.
+
+    Args:
+        kspace: complex `(coils, rows, columns)`, centred, on the CPU.
+
+    Returns:
+        `"full"`, `"partial Fourier"` or `"undersampled"`.
+    """
     sampled = torch.from_numpy(kspace.numpy().any(0))
     if not sampled.any():
         return "full"
@@ -56,11 +63,11 @@ def check_domain(data: Tensor, domain: Domain) -> None:
     (shares, offsets), (image_shares, image_offsets) = _concentration(kspace), _concentration(image)
     other = "image" if domain == "kspace" else "kspace"
     swapped = min(image_shares) > max(0.6, *shares) and all(abs(offset - 0.5) > 0.35 for offset in image_offsets)
-    require(not swapped, f"was to be read as {domain} but looks like {other}: pass --domain {other}")
+    require(not swapped, f"was to be read as {domain} but looks like {other}: pass --domain {other} (domain={other!r})")
     if domain == "kspace" and max(shares) > 0.6:
         require(
             min(shares) > 0.4 * max(shares),
-            "has no k-space centre along one axis: check --axes or, if it is not Cartesian, reconstruct it and pass "
-            "the complex images",
+            "has no k-space centre along one axis: check --axes (axes=) or, if it is not Cartesian, reconstruct it "
+            "and pass the complex images",
         )
         require(max(offsets) < 0.9, "holds k-space whose centre is at its edge: apply fftshift and save it again")

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat.errors import InputError, require
-from mrifeat.fourier import center_crop, to_kspace
+from mrifeat._core.errors import InputError, require
+from mrifeat._core.paths import PathLike, as_path
+from mrifeat.images.fourier import center_crop, to_kspace
 from mrifeat.scans.coils import combine_coils
-from mrifeat.scans.formats import main_file, open_source
+from mrifeat.scans.formats.readers import main_file, open_source
 from mrifeat.scans.options import Domain, ReadOptions
 from mrifeat.scans.sampling import UNDERSAMPLED, classify_sampling
 from mrifeat.scans.source import Array, Source
-from mrifeat.storage import PathLike, as_path
 
 Slices = int | slice | Iterable[int] | None
 
@@ -57,6 +57,9 @@ class Scan:
         images: complex64 `(slices, H, W)`, at the file's own scale.
         slices: their indices in the file.
         checksums: of each slice as stored, to know it again after its file has moved.
+        path: the file.
+        subject: the file's patient id, or else its path.
+        acquisition: the protocol's name, where the file gives one.
         notes: what a user should know, such as that the data has no phase.
     """
 
@@ -71,7 +74,14 @@ class Scan:
 
 @dataclass(frozen=True)
 class ScanFile:
-    """A scan whose header has been read. Its methods read only the slices asked for."""
+    """A scan whose header has been read. Its methods read only the slices asked for.
+
+    Attributes:
+        path: the file.
+        subject: its patient id, or else its path.
+        source: what its format's reader found.
+        options: what it was opened with.
+    """
 
     path: Path
     subject: str
@@ -103,24 +113,49 @@ class ScanFile:
         return self.source.crop or self.source.shape[2:]
 
     def central(self, count: int) -> range:
-        """The indices of the middle `count` slices, or of all if there are fewer."""
+        """Find the middle slices.
+
+        Args:
+            count: how many.
+
+        Returns:
+            Those indices, or all if there are fewer.
+        """
         count = min(count, self.n_slices)
         first = (self.n_slices - count) // 2
         return range(first, first + count)
 
     def kspace(self, slices: Slices = None) -> Iterator[Tensor]:
-        """Each slice's centred k-space, complex64 `(coils, rows, columns)`, whether undersampled or not."""
+        """Read each slice's centred k-space, whether undersampled or not.
+
+        Args:
+            slices: an index, a `slice` or several indices. By default all.
+
+        Yields:
+            complex64 `(coils, rows, columns)`, at the file's scale.
+        """
         with reading(self.path):
             for data in self._slices(self._indices(slices)):
                 yield data if self.source.domain == "kspace" else to_kspace(data)
 
     def require_full(self, kspace: Tensor | None = None) -> None:
-        """Refuse a file that is declared undersampled, or whose slice `kspace` is."""
+        """Refuse a file that is declared undersampled, or whose slice `kspace` is.
+
+        Args:
+            kspace: one slice `(coils, rows, columns)`.
+        """
         if self.source.masked or (kspace is not None and classify_sampling(kspace) == "undersampled"):
             raise ScanError(self.path, UNDERSAMPLED)
 
     def read(self, slices: Slices = None) -> Scan:
-        """The coil-combined complex images of `slices` (by default all)."""
+        """Read coil-combined complex images.
+
+        Args:
+            slices: an index, a `slice` or several indices. By default all.
+
+        Returns:
+            The images, and where they came from.
+        """
         self.require_full()
         notes, checksums = set(self.source.notes), []
         with reading(self.path):
@@ -151,7 +186,11 @@ class ScanFile:
         )
 
     def target(self) -> Tensor:
-        """The magnitude reference `(slices, H, W)`: the stored one, or else that of the combined images."""
+        """The magnitude reference: the stored one, or else that of the combined images.
+
+        Returns:
+            float32 `(slices, H, W)`, at the file's scale.
+        """
         self.require_full()
         if self.source.read_target is None:
             return self.read().images.abs()
@@ -180,7 +219,15 @@ def _finite(array: Array, what: str) -> Tensor:
 
 
 def open_scan(path: PathLike, options: ReadOptions | None = None) -> ScanFile:
-    """Read a scan's header. A file that names no subject is its own subject."""
+    """Read a scan's header. A file that names no subject is its own subject.
+
+    Args:
+        path: a scan file.
+        options: how to read formats that do not describe themselves.
+
+    Returns:
+        The scan, with none of its slices read yet.
+    """
     path, options = main_file(as_path(path)), options or ReadOptions()
     with reading(path):
         require(not path.is_dir(), "is a folder: pass one scan file")
@@ -200,10 +247,14 @@ def read_scan(
     """Read a fully sampled scan as complex slices, combining its coils with ESPIRiT.
 
     Args:
+        path: a scan file.
         slices: an index, a `slice` or several indices. By default all.
         domain: `"kspace"` or `"image"`, for formats that do not say which they hold.
         key: the variable to read, in a file that holds several.
         axes: the array's axes in order, such as `"rows,columns,coils"`.
+
+    Returns:
+        The images, complex64 `(slices, H, W)` at the file's scale, and where they came from.
 
     Raises:
         ValueError: the file is missing, damaged, ambiguous or undersampled.

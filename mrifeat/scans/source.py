@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from mrifeat.errors import require
+from mrifeat._core.errors import require
 from mrifeat.scans.options import Domain
 
 Array = NDArray[Any]

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 from mrifeat import collect_patches
+from mrifeat.adaptation.objective import contrastive_loss
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
 from mrifeat.evaluation.recall import CHANGES, found_again, perturb
-from mrifeat.objective import contrastive_loss
 
 from factories import images, relative_error
 

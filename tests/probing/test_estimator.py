@@ -3,13 +3,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 from mrifeat import ProjectAndProbe
-from mrifeat.probing.logistic import fit_logistic, softmax
+from mrifeat.probing.logistic import fit_logistic
 from mrifeat.probing.study import Labelled, run_study, split_by_subject
 
 
@@ -34,7 +35,7 @@ def test_the_batched_solver_is_scikit_learns(seed, classes, strength):
             C=strength * (2 if classes == 2 else 1), class_weight="balanced", tol=1e-9, max_iter=999
         )
         expected = reference.fit(x[rows] / 3, y[rows]).predict_proba(x / 3)
-        np.testing.assert_allclose(softmax(x / 3 @ model[:-1] + model[-1]), expected, atol=5e-3)
+        np.testing.assert_allclose(softmax(x / 3 @ model[:-1] + model[-1], axis=1), expected, atol=5e-3)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

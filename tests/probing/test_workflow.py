@@ -1,7 +1,7 @@
 import csv
 import json
 
-from mrifeat import Encoder
+from mrifeat import Encoder, ProjectAndProbe, probe_scans
 
 from factories import phantom, write_scan
 
@@ -38,3 +38,18 @@ def test_one_csv_of_subjects_covers_source_and_target(cli, run, tmp_path):
     (tmp_path / "subjects.csv").write_text("file,subject\n0.h5,repeat\n8.h5,repeat\n")
     result = cli("probe", run, "--source", "source", "--target", "target", "--seeds", 1, "--subjects", "subjects.csv")
     assert (result.status, result.err) == (0, "Left out 1 source file(s) of subjects that are in the target.\n")
+
+
+def test_python_writes_the_commands_folder(encoder, tmp_path):
+    for seed in range(8):
+        path = tmp_path / ("source" if seed < 4 else "target") / f"{seed}.h5"
+        write_scan(path, phantom(1, (150, 150), seed), coils=1, seed=seed, acquisition=("T1", "T2")[seed % 2])
+    target, out = tmp_path / "target", tmp_path / "out"
+    _, probe = probe_scans(encoder, tmp_path / "source", target, seeds=1, out=out, predict=target)
+    assert {path.name for path in out.iterdir()} == {
+        "probe.safetensors",
+        "results.json",
+        "accuracy.png",
+        "predictions.csv",
+    }
+    assert (ProjectAndProbe.load(out / "probe.safetensors").coef_ == probe.coef_).all()

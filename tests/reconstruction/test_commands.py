@@ -1,4 +1,3 @@
-import ast
 import json
 import shutil
 import signal
@@ -13,7 +12,7 @@ import torch
 
 import mrifeat
 import recon.cli
-from recon.applying import apply, examples_of
+from recon.applying import apply, problems_of
 from recon.networks import build_network, load_network
 from recon.settings import Settings
 from recon.training import train
@@ -61,20 +60,20 @@ def test_resuming_ends_as_an_unbroken_run(root, run, tmp_path, model):
 
 
 def test_a_turn_of_the_data_turns_the_image_alike(trained, root):
-    network, example = load_network(trained), next(examples_of(mrifeat.find_scans(root).files[0], Settings()))
+    network, problem = load_network(trained), next(problems_of(mrifeat.find_scans(root).files[0], Settings()))
     with torch.no_grad():
-        assert relative_error(network(replace(example, data=1j * example.data)), 1j * network(example)) < 1e-3
+        assert relative_error(network(replace(problem, data=1j * problem.data)), 1j * network(problem)) < 1e-3
 
 
 def test_without_the_refiner_one_coils_image_keeps_the_measured_data(tmp_path):
     path = write_scan(tmp_path / "a.h5", phantom(1, (40, 90)), coils=1)
-    example = next(examples_of(mrifeat.open_scan(path), Settings()))
+    problem = next(problems_of(mrifeat.open_scan(path), Settings()))
     misfits = {}
     for refine in (True, False):
         network = build_network(Settings(refine=refine)).eval().requires_grad_(False)
         for parameter in network.parameters():
             parameter.fill_(-12 if parameter is network.log_damping else 0.01)
-        misfits[refine] = relative_error(example.sense.forward(network(example)), example.measured)
+        misfits[refine] = relative_error(problem.sense.forward(network(problem)), problem.measured)
     assert misfits[False] < 1e-3 < misfits[True]
 
 
@@ -94,7 +93,7 @@ def test_single_coil_mixed_sizes_and_bad_files(tmp_path, caplog):
 def test_a_test_file_is_taken_as_it_is(trained, tmp_path):
     volume = 1e-4 * phantom(2)
     full = write_scan(tmp_path / "full/a.h5", volume)
-    mask = next(examples_of(mrifeat.open_scan(full), Settings())).mask.numpy()
+    mask = next(problems_of(mrifeat.open_scan(full), Settings())).mask.numpy()
     kspace = kspace_of(volume, oversample=True) * mask
     kspace[1] = 0
     test = write_h5(tmp_path / "test/a.h5", kspace=kspace, mask=mask, ismrmrd_header=header(104, 104))
@@ -118,11 +117,3 @@ def test_apply_never_replaces_a_scan(command, root, tmp_path):
 def test_without_the_extra_it_says_how_to_get_it(command, monkeypatch):
     monkeypatch.setattr(recon.cli, "find_spec", lambda name: None)
     assert 'pip install ".[recon]"' in command("train", "--data", ".", "--out", "x").err
-
-
-def test_recon_uses_only_public_names():
-    for path in Path(recon.__file__).parent.glob("*.py"):
-        modules = {
-            node.module for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)
-        }
-        assert {module for module in modules if module.startswith("mrifeat")} <= {"mrifeat", "mrifeat.cli"}

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mrifeat import open_scan, to_kspace
-from recon.examples import make_example
 from recon.masks import centre_lines, draw_mask, sampled_centre
 from recon.physics import Sense
+from recon.problem import make_problem
 from recon.references import l1_wavelet, zero_filled
 
 from factories import coil_maps, noise, phantom, relative_error, write_scan
@@ -55,10 +55,10 @@ def test_nothing_outside_the_mask_reaches_a_reconstruction(tmp_path):
     volume = phantom(1, (64, 188))
     file = open_scan(write_scan(tmp_path / "a.h5", volume, coils=6))
     (kspace,) = file.kspace()
-    example = make_example(file, kspace, 4, 4).undersampled("random", 4, np.random.default_rng(0))
-    assert example.centre == 15
-    spoilt = make_example(file, torch.where(example.mask, kspace, 99 * kspace), 4, 4)
-    torch.testing.assert_close((spoilt.maps, spoilt.data * example.mask), (example.maps, example.measured))
-    truth = example.truth(rss=False)
-    assert relative_error(truth.abs() * example.scale, np.abs(volume[0])) < 0.02
-    assert relative_error(l1_wavelet(example), truth) < 0.8 * relative_error(zero_filled(example), truth)
+    problem = make_problem(file, kspace, 4, 4).undersampled("random", 4, np.random.default_rng(0))
+    assert problem.centre == 15
+    spoilt = make_problem(file, torch.where(problem.mask, kspace, 99 * kspace), 4, 4)
+    torch.testing.assert_close((spoilt.maps, spoilt.data * problem.mask), (problem.maps, problem.measured))
+    truth = problem.truth(rss=False)
+    assert relative_error(truth.abs() * problem.scale, np.abs(volume[0])) < 0.02
+    assert relative_error(l1_wavelet(problem), truth) < 0.8 * relative_error(zero_filled(problem), truth)

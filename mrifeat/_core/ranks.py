@@ -1,0 +1,95 @@
+"""Running as one of several processes under `torchrun`. With one process, everything here does nothing."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from mrifeat._core.devices import DeviceLike, choose_device
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def world_size() -> int:
+    """How many processes share the work.
+
+    Returns:
+        1, except inside `process_group` under `torchrun`.
+    """
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def rank() -> int:
+    """This process's number. Rank 0 writes the files.
+
+    Returns:
+        A number from 0 to `world_size() − 1`.
+    """
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+@contextmanager
+def process_group(device: DeviceLike = None) -> Iterator[torch.device]:
+    """Join the job if `torchrun` started this process.
+
+    Args:
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
+
+    Yields:
+        The device that this process should use.
+    """
+    chosen = choose_device(device)
+    if dist.is_initialized() or int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield chosen
+        return
+    if chosen.type == "cuda":
+        chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+        torch.cuda.set_device(chosen)
+    # torchrun sets one thread a process, whatever the job was given.
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    torch.set_num_threads(max(cpus // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1))
+    dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+    try:
+        yield chosen
+    finally:
+        dist.destroy_process_group()
+
+
+def barrier() -> None:
+    """Wait for every process."""
+    if world_size() > 1:
+        dist.barrier()
+
+
+def shared_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`map`, with the calls shared out among the processes. Each gets every result, in order."""
+    size = world_size()
+    if size == 1:
+        yield from map(function, items)
+        return
+    for start in range(0, len(items), size):
+        batch = items[start : start + size]
+        results: list[Any] = [None] * size
+        dist.all_gather_object(results, function(batch[rank()]) if rank() < len(batch) else None)
+        yield from results[: len(batch)]
+
+
+def shared_batch(network: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+    """`network(batch)`, each process running an equal share of a batch that all of them hold.
+
+    Every process then computes the same loss and back-propagates through its own share. That share's gradient
+    is scaled up, because `DistributedDataParallel` averages what should be summed.
+    """
+    size = world_size()
+    if size == 1:
+        return network(batch)
+    own = network(batch.chunk(size)[rank()]).contiguous()
+    parts = [torch.empty_like(own) for _ in range(size)]
+    dist.all_gather(parts, own.detach())
+    parts[rank()] = own.detach() + size * (own - own.detach())
+    return torch.cat(parts)

@@ -1,0 +1,51 @@
+"""Tables that people read, and CSV files that they open in a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mrifeat._core.errors import require
+from mrifeat._core.paths import PathLike
+from mrifeat._core.storage import prepare_file, write_text
+
+
+class Table(NamedTuple):
+    """Rows of formatted cells.
+
+    Attributes:
+        title: the line above it.
+        columns: the headings.
+        rows: a cell for each heading.
+    """
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def __str__(self) -> str:
+        """Aligned plain text, which is also a Markdown table. No cell is ever cut short."""
+        lines = [[" ".join(cell.split()) for cell in row] for row in (self.columns, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        body = ("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+        return "\n".join([self.title, "", *body, ""])
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def check_csv_path(path: PathLike, *, overwrite: bool = True) -> Path:
+    """Refuse, before any slow work, a path that cannot be written or that names another kind of file."""
+    require(Path(path).suffix.lower() == ".csv", f"cannot write a table to {path}: end its name in .csv")
+    return prepare_file(path, overwrite=overwrite)
+
+
+def write_csv(path: PathLike, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a CSV atomically, with the byte-order mark that makes Excel read it as UTF-8."""
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows([_inert(cell) for cell in row] for row in (columns, *rows))
+    write_text(path, "\ufeff" + buffer.getvalue())

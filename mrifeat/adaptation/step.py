@@ -1,0 +1,100 @@
+"""One step of adaptation: a batch's views, and the loss of any of the paper's methods on them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from mrifeat._core.devices import autocast
+from mrifeat._core.errors import require
+from mrifeat._core.loop import parallel
+from mrifeat._core.ranks import shared_batch, world_size
+from mrifeat.adaptation.augment import Stream, as_grey, draw_blends, fresh_crops, gain_and_phase, random_stream
+from mrifeat.adaptation.objective import coarse_pixels, contrastive_loss, layout_loss, max_task_loss
+from mrifeat.adaptation.recipe import METHODS, Recipe
+from mrifeat.encoder.folding import frozen
+from mrifeat.encoder.model import Encoder
+from mrifeat.images.filters import magnitude
+from mrifeat.patches.patchset import PatchSet
+
+
+def _norms(encoder: Encoder) -> list[nn.BatchNorm2d]:
+    return [module for module in encoder.modules() if isinstance(module, nn.BatchNorm2d)]
+
+
+@contextmanager
+def untracked(encoder: Encoder) -> Iterator[None]:
+    """Leave BatchNorm's running statistics as they are, whatever passes through inside the block."""
+    for norm in _norms(encoder):
+        norm.track_running_stats = False
+    try:
+        yield
+    finally:
+        for norm in _norms(encoder):
+            norm.track_running_stats = True
+
+
+class Step:
+    """The loss of each step. All randomness comes from the recipe's seed and the step's number.
+
+    The anchor is `student` as it is when this is made. A `readout` from `fit_start` adds the layout term.
+    """
+
+    def __init__(
+        self, student: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype, readout: Tensor | None = None
+    ) -> None:
+        method = METHODS[recipe.method]
+        self.student, self.patches, self.recipe, self.dtype, self.readout = student, patches, recipe, dtype, readout
+        self.anchor = frozen(student, dtype) if method.anchored else None
+        # Random weights have no statistics worth keeping.
+        student.train(not (recipe.freeze_norm and method.pretrained))
+        self.trained = parallel(student)
+        self.batch_size = min(recipe.batch_size, len(patches)) // world_size() * world_size()
+        require(self.batch_size >= 2, f"{len(patches)} patch(es) are too few to contrast: use more or larger scans")
+        self.per_epoch = len(patches) // self.batch_size
+
+    def __call__(self, step: int) -> Tensor:
+        # Autocast keeps its bfloat16 copies of the weights until its outermost block ends, so all passes share them.
+        with autocast(self.student.device, torch.float32):
+            return self._loss(step)
+
+    def _loss(self, step: int) -> Tensor:
+        recipe = self.recipe
+        rng = random_stream(recipe.seed, Stream.VIEWS, step)
+        crops = fresh_crops(self.patches, self._batch(step), rng, jitter=recipe.jitter, flip=recipe.flip)
+        clean = self.student.prepare(crops)
+
+        # Gain and phase come after the scaling and the phase correction, which would undo them.
+        augmented = partial(gain_and_phase, clean, rng, gain=recipe.gain, phase=recipe.phase)
+        student = partial(self._features, self.trained)
+        view = augmented()
+        features = student(view)
+        if recipe.n_blends:
+            blends = draw_blends(rng, recipe.n_blends, view, recipe.alpha)
+            loss = max_task_loss(student, self._score, view, features, blends, recipe.temperature)
+        else:
+            other = student(augmented())
+            loss = contrastive_loss(features, other, recipe.temperature)
+            loss = (loss + contrastive_loss(other, features, recipe.temperature)) / 2
+        if self.anchor:
+            seen = as_grey(clean) if self.student.architecture.stem == "aligned" else view
+            loss = loss + contrastive_loss(features, self._features(self.anchor, seen), recipe.temperature)
+        if self.readout is not None:
+            loss = loss + recipe.layout_weight * layout_loss(features, coarse_pixels(magnitude(clean)), self.readout)
+        return loss.mean()
+
+    def _batch(self, step: int) -> Tensor:
+        """The indices of the step's patches. Each epoch has its own order."""
+        epoch, batch = divmod(step, self.per_epoch)
+        order = random_stream(self.recipe.seed, Stream.ORDER, epoch).permutation(len(self.patches))
+        return torch.from_numpy(order[batch * self.batch_size : (batch + 1) * self.batch_size])
+
+    def _features(self, network: nn.Module, view: Tensor) -> Tensor:
+        with autocast(view.device, self.dtype):
+            return shared_batch(network, view.to(self.dtype))
+
+    def _score(self, view: Tensor) -> Tensor:
+        with untracked(self.student):
+            return self._features(self.student, view)

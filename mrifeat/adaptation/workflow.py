@@ -1,0 +1,194 @@
+"""Adapting an encoder to a few scans."""
+
+import copy
+import logging
+import re
+import tempfile
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mrifeat._core.choices import Backbone, MethodName
+from mrifeat._core.devices import DeviceLike, Precision, fast_dtype
+from mrifeat._core.errors import require
+from mrifeat._core.loop import Progress, train
+from mrifeat._core.paths import PathLike, as_path, as_paths
+from mrifeat._core.ranks import process_group, world_size
+from mrifeat._core.runs import RunFolder
+from mrifeat._core.storage import write_text
+from mrifeat.adaptation.recipe import METHODS, Recipe, load_recipe
+from mrifeat.adaptation.start import fit_start
+from mrifeat.adaptation.step import Step
+from mrifeat.encoder.model import FILE_NAME, Encoder, Provenance, as_encoder
+from mrifeat.patches.patchset import PatchSet
+from mrifeat.patches.selection import Account, Data, Selection, collect_patches
+from mrifeat.scans.options import ReadOptions
+
+logger = logging.getLogger(__name__)
+
+# Few enough to finish in three minutes on two cores without bfloat16.
+_DEMO_STEPS = 30
+_DEMO_NOTICE = (
+    "The scans are SYNTHETIC, so the result is a demo, not an encoder for research. For real data pass --data "
+    "(data=): fastMRI (https://fastmri.med.nyu.edu, by agreement) or M4Raw "
+    "(https://doi.org/10.5281/zenodo.8056074, open)."
+)
+
+
+def training_selection(recipe: Recipe, anatomy: str | None, options: ReadOptions | None = None) -> Selection:
+    """The patches that `recipe` trains on."""
+    return Selection(
+        subjects=recipe.subjects,
+        slices=recipe.slices,
+        patches_per_slice=recipe.patches_per_slice,
+        seed=recipe.seed,
+        split="train",
+        anatomy=anatomy,
+        options=options or ReadOptions(),
+    )
+
+
+def _demo_patches(anatomy: str, selection: Selection) -> tuple[PatchSet, Account]:
+    from mrifeat.scans.synthetic import write_synthetic_scans
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_synthetic_scans(Path(folder), anatomy, seed=selection.seed)
+        logger.warning(_DEMO_NOTICE)
+        return collect_patches(folder, replace(selection, subjects=None))
+
+
+def _save(encoder: Encoder, path: Path) -> None:
+    encoder.save(path)
+    notice = path.with_name("DEMO.txt")
+    if encoder.provenance.demo:
+        write_text(notice, _DEMO_NOTICE + "\n")
+    else:
+        notice.unlink(missing_ok=True)
+
+
+def _start(recipe: Recipe, weights: PathLike | None, anchor: Encoder | PathLike | None) -> Encoder:
+    pretrained = METHODS[recipe.method].pretrained
+    if anchor is not None:
+        require(pretrained, "the baseline method starts from random weights: drop --anchor (anchor=), or that method")
+        require(weights is None, "got both --anchor (anchor=) and --weights (weights=): give one")
+        return copy.deepcopy(as_encoder(anchor)).requires_grad_()
+    if pretrained:
+        return Encoder.pretrained(recipe.architecture, weights=weights, seed=recipe.seed)
+    return Encoder(recipe.architecture, seed=recipe.seed)
+
+
+def _optimizer(encoder: Encoder, recipe: Recipe) -> torch.optim.Optimizer:
+    parameters, rate, decay = encoder.parameters(), recipe.learning_rate, recipe.weight_decay
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(parameters, rate, momentum=recipe.momentum, weight_decay=decay, fused=True)
+    return torch.optim.AdamW(parameters, rate, betas=(recipe.momentum, 0.999), weight_decay=decay, fused=True)
+
+
+def adapt(
+    data: Data | None = None,
+    anatomy: str = "brain",
+    *,
+    out: PathLike | None = None,
+    config: PathLike | Recipe | None = None,
+    method: MethodName | None = None,
+    backbone: Backbone | None = None,
+    steps: int | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    weights: PathLike | None = None,
+    anchor: Encoder | PathLike | None = None,
+    device: DeviceLike = None,
+    precision: Precision = "auto",
+    options: ReadOptions | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Encoder:
+    """Adapt an ImageNet ResNet to a few fully sampled scans with Few-Max.
+
+    Args:
+        data: scan files or folders, a patch set, or a tensor of complex slices `(slices, H, W)`. None makes a demo from
+            synthetic scans.
+        anatomy: one word, stored in the encoder. Files that are plainly another anatomy are left out.
+        out: a folder for `encoder.safetensors`, `run.json` and checkpoints. None writes nothing.
+        config: `"paper"`, `"large"`, a TOML file or a `Recipe`. The next five arguments override it.
+        method: one of the paper's six.
+        backbone: the ResNet.
+        steps: train for this many steps. 0 gives the unadapted encoder.
+        epochs: or for this many passes over the patches.
+        seed: decides the subjects, the patches and the training.
+        weights: a safetensors file of ImageNet weights, in place of the download.
+        anchor: an earlier encoder to start from, in place of ImageNet. It decides the architecture.
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
+        precision: `"auto"` is bfloat16 where the hardware has it, and otherwise float32.
+        options: how to read formats that do not describe themselves.
+        resume: continue the run in `out`.
+        overwrite: replace the run in `out`.
+        progress: called after each step with the steps done, the steps in all, and the step's loss.
+
+    Returns:
+        The encoder, on the CPU and in eval mode.
+    """
+    require(re.fullmatch(r"[\w-]+", anatomy), f"got anatomy {anatomy!r}: use one word, such as brain or knee")
+    require(out is not None or not resume, "resume needs the run's folder: pass out")
+    recipe = load_recipe(config, method=method, backbone=backbone, steps=steps, epochs=epochs, seed=seed)
+    if data is None and steps is None and epochs is None and recipe.steps is None:
+        recipe = replace(recipe, steps=_DEMO_STEPS)
+    if not isinstance(data, torch.Tensor | np.ndarray | PatchSet | None):
+        data = as_paths(data)
+        for path in data:
+            require(path.exists(), f"{path} does not exist: check the path")
+    run = None if out is None else RunFolder(as_path(out), FILE_NAME, resume, overwrite)
+
+    with process_group(device) as device:
+        if run:
+            run.claim()
+        encoder = _start(recipe, weights, anchor)
+        require(
+            backbone in (None, encoder.architecture.backbone),
+            f"the anchor is not a {backbone}: drop --backbone (backbone=)",
+        )
+        recipe = replace(recipe, **asdict(encoder.architecture))
+        settings = asdict(recipe) | {"anatomy": anatomy, "start": encoder.fingerprint()}
+        if run:
+            run.check_same(settings)
+        selection = training_selection(recipe, anatomy, options)
+        patches, account = _demo_patches(anatomy, selection) if data is None else collect_patches(data, selection)
+        settings["patches"] = patches.fingerprint()
+        if run and run.is_done(settings):
+            return Encoder.load(run.result)
+
+        dtype = fast_dtype(device, precision)
+        on_device = patches.to(device)
+        encoder.to(device)
+        readout = fit_start(encoder, on_device, recipe, dtype, head=anchor is None)
+        step = Step(encoder, on_device, recipe, dtype, readout)
+        n_steps = recipe.epochs * step.per_epoch if recipe.steps is None else recipe.steps
+        hardware = {"device": str(device), "dtype": str(dtype).removeprefix("torch."), "processes": world_size()}
+        logger.info("Training %s for %d steps on %s in %s.", recipe.method, n_steps, device, hardware["dtype"])
+        optimizer = _optimizer(encoder, recipe)
+        history = train(
+            encoder, optimizer, step, steps=n_steps, warmup=recipe.warmup, run=run, settings=settings, progress=progress
+        )
+
+        optimizer.zero_grad()
+        encoder.cpu().eval()
+        encoder.provenance = Provenance(anatomy, data is None or encoder.provenance.demo, asdict(recipe))
+        if run:
+            summary = account.summary(patches) | {"seen_by_anchor": adapted_on(anchor)}
+            record = {"settings": settings, "demo": encoder.provenance.demo, "data": summary, "hardware": hardware}
+            run.complete(partial(_save, encoder), record | {"encoder": encoder.fingerprint()} | history.summary())
+    return encoder
+
+
+def adapted_on(encoder: Encoder | PathLike | None) -> list[str]:
+    """The subjects and slice checksums that an encoder file or its anchor saw, if a `run.json` lies beside it."""
+    if encoder is None or isinstance(encoder, Encoder):
+        return []
+    path = as_path(encoder).resolve()
+    run = RunFolder(path if path.is_dir() else path.parent, FILE_NAME)
+    data = run.record().get("data", {}) if run.has_record else {}
+    return [name for key in ("subjects", "checksums", "seen_by_anchor") for name in data.get(key, [])]

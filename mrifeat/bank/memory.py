@@ -1,0 +1,109 @@
+"""A bank of features to search."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mrifeat._core.devices import DeviceLike, choose_device
+from mrifeat._core.errors import InputError, require
+from mrifeat._core.paths import PathLike, as_path
+from mrifeat.bank.file import BankFile, copy_bank, write_features
+from mrifeat.bank.search import Neighbours, nearest, offsets_of
+
+Features = Tensor | np.ndarray[Any, Any]
+
+_FAR_SHARE = 0.9  # of the features' energy that lies in their mean
+
+
+def _matrix(values: Features, what: str, width: int | None = None) -> Tensor:
+    matrix: Tensor = torch.atleast_2d(torch.as_tensor(values).detach())
+    valid = matrix.ndim == 2 and matrix.numel() and not matrix.is_complex() and width in (None, matrix.shape[1])
+    require(valid, f"got {what} of {matrix.dtype} {tuple(matrix.shape)}: pass real (N, {width or 'D'}), as from embed")
+    matrix = matrix.float().contiguous()
+    require(math.isfinite(matrix.sum()), f"got {what} with NaN or infinite values")
+    return matrix
+
+
+class MemoryBank:
+    """Features `(N, D)` with exact search, on the device that they are on.
+
+    Args:
+        features: real `(N, D)`.
+
+    Attributes:
+        file: for a bank that `index` built, its patches, their origins and its encoder.
+    """
+
+    def __init__(self, features: Features) -> None:
+        self.features = _matrix(features, "features")
+        self.file: BankFile | None = None
+        # Scores lose precision far from the origin, so such features are searched about their mean.
+        mean = self.features.mean(0)
+        mean_squared_length = -2 * offsets_of(self.features).mean()
+        is_far = mean.square().sum() > _FAR_SHARE * mean_squared_length
+        self._centre = mean if is_far else torch.zeros_like(mean)
+        self._searched = self.features - mean if is_far else self.features
+        self._offsets = offsets_of(self._searched)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @cached_property
+    def embed(self) -> Callable[[Features], Tensor]:
+        """Complex patches `(Q, 90, 90)` as features, by the encoder that built the bank."""
+        if self.file is None:
+            raise InputError("the bank holds features alone, with no encoder: pass features, as from embed")
+        return self.file.encoder().embedder(device=self.features.device)
+
+    def search(self, queries: Features, k: int = 5, *, exclude: Tensor | None = None) -> Neighbours:
+        """The `k` nearest features to each of `queries` `(Q, D)`, by Euclidean distance.
+
+        Args:
+            queries: features, or complex patches `(Q, 90, 90)` for the bank's own encoder to embed.
+            k: how many neighbours.
+            exclude: a mask `(N,)` of features to leave out.
+
+        Returns:
+            Distances and indices `(Q, k)`, nearest first.
+        """
+        if queries.ndim == 3:
+            queries = self.embed(queries)
+        queries = _matrix(queries, "queries", self.features.shape[1]).to(self.features.device)
+        available = len(self) - (0 if exclude is None else int(exclude.sum()))
+        require(1 <= k <= available, f"got k = {k}, but the bank has {available} patches to choose from")
+        offsets = (
+            self._offsets if exclude is None else self._offsets.masked_fill(exclude.to(queries.device), -torch.inf)
+        )
+        return nearest(self._searched, offsets, queries - self._centre, k)
+
+    def save(self, path: PathLike) -> None:
+        """Write the bank atomically, with its patches and encoder if it has them.
+
+        Args:
+            path: the file to write.
+        """
+        if self.file:
+            copy_bank(self.file, path)
+        else:
+            write_features(path, self.features)
+
+    @classmethod
+    def load(cls, path: PathLike, *, device: DeviceLike = "cpu") -> Self:
+        """Read a bank's features. Its images stay on disk until they are asked for.
+
+        Args:
+            path: the file.
+            device: where to hold and search the features.
+
+        Returns:
+            The bank.
+        """
+        file = BankFile(as_path(path))
+        bank = cls(file.features().to(choose_device(device)))
+        bank.file = file if file.fingerprint else None
+        return bank

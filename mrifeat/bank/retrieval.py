@@ -1,0 +1,221 @@
+"""Finding a query patch's nearest neighbours in banks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mrifeat._core.devices import DeviceLike
+from mrifeat._core.errors import InputError, require
+from mrifeat._core.paths import PathLike, Paths, as_path, as_paths, short_names
+from mrifeat._core.tables import Table
+from mrifeat.bank.memory import MemoryBank
+from mrifeat.encoder.model import Encoder, as_encoder
+from mrifeat.patches.patchset import Origin, PatchSet, rank_within, short_subject
+from mrifeat.patches.selection import Selection, collect_patches, is_patch_set, origins_of
+from mrifeat.patches.tissue import PATCH_SIZE
+from mrifeat.scans.discovery import find_scans
+from mrifeat.scans.options import ReadOptions
+from mrifeat.scans.scan import reading
+
+_HALF = PATCH_SIZE // 2
+
+
+@dataclass(frozen=True)
+class Located:
+    """A patch in its slice.
+
+    Attributes:
+        origin: where the slice came from.
+        image: the slice, complex `(H, W)`.
+        top: the patch's first row.
+        left: its first column.
+        distance: from the query, for a neighbour.
+    """
+
+    origin: Origin
+    image: Tensor
+    top: int
+    left: int
+    distance: float | None = None
+
+    @property
+    def patch(self) -> Tensor:
+        """Complex `(90, 90)`."""
+        return self.image[self.top : self.top + PATCH_SIZE, self.left : self.left + PATCH_SIZE]
+
+    def record(self) -> dict[str, Any]:
+        """For JSON.
+
+        Returns:
+            Its subject, file, slice and position, which is its centre pixel.
+        """
+        position = [self.top + _HALF, self.left + _HALF]
+        return {
+            "subject": self.origin.subject,
+            "file": self.origin.file,
+            "slice": self.origin.slice,
+            "position": position,
+        }
+
+
+@dataclass(frozen=True)
+class Retrieved:
+    """One query's neighbours in one bank, nearest first.
+
+    Attributes:
+        bank: its name.
+        query: the patch that was asked for.
+        neighbours: nearest first.
+    """
+
+    bank: str
+    query: Located
+    neighbours: list[Located]
+
+    def record(self) -> dict[str, Any]:
+        """For JSON.
+
+        Returns:
+            What `--json` prints.
+        """
+        found = [{"rank": rank, "distance": n.distance, **n.record()} for rank, n in enumerate(self.neighbours, 1)]
+        return {"bank": self.bank, "query": self.query.record(), "neighbours": found}
+
+    def table(self) -> Table:
+        """The neighbours, under a title that describes the query.
+
+        Returns:
+            The table. `str` of it is aligned text.
+        """
+
+        def cells(patch: Located) -> list[str]:
+            row, column = patch.record()["position"]
+            return [
+                short_subject(patch.origin.subject),
+                Path(patch.origin.file).name,
+                str(patch.origin.slice),
+                f"{row} {column}",
+            ]
+
+        _, file, index, position = cells(self.query)
+        rows = [[str(rank), f"{n.distance:.4f}", *cells(n)] for rank, n in enumerate(self.neighbours, 1)]
+        columns = ["rank", "distance", "subject", "file", "slice", "position"]
+        return Table(f"{file}, slice {index}, at {position}, in {self.bank}", columns, rows)
+
+
+def locate(patches: PatchSet, index: int, distance: float | None = None) -> Located:
+    """One patch of a set."""
+    number, top, left = patches.positions[index].tolist()
+    return Located(patches.origins[number], patches.image(number), top, left, distance)
+
+
+def _from_one_scan(
+    path: Path, index: int | None, at: tuple[int, int] | None, count: int, seed: int, options: ReadOptions | None
+) -> tuple[PatchSet, set[str]]:
+    """The queries, and the checksums that recognise their scan in a bank."""
+    require(
+        not path.is_dir() and not is_patch_set(path),
+        f"--slice (slice=) and --at (at=) need one scan as the query, not {path}",
+    )
+    found = find_scans(path, options=options)
+    file = found.files[0] if found.files else found.nothing_usable()
+    middle = file.central(1)[0]
+    scan = file.read([middle] if index in (None, middle) else [index or 0, middle])
+    image, origins = scan.images[:1], origins_of(scan)[:1]
+    with reading(path):
+        if at is None:
+            return PatchSet.cut(image, origins, per_slice=count, seed=[seed]), set(scan.checksums)
+        shape = torch.tensor(image.shape[1:])
+        require(shape.min() >= PATCH_SIZE, f"has images smaller than a {PATCH_SIZE}×{PATCH_SIZE} patch")
+        inside = all(0 <= value < size for value, size in zip(at, shape.tolist(), strict=True))
+        require(inside, f"has {shape[0]}×{shape[1]} images, so --at {at[0]} {at[1]} (at=) lies outside them")
+    corner = (torch.tensor(at) - _HALF).clamp(min=0).minimum(shape - PATCH_SIZE)
+    positions = torch.tensor([[0, *corner.tolist()]])
+    return PatchSet(image.flatten(), shape[None], (origins[0],), positions), set(scan.checksums)
+
+
+def _own_patches(bank: MemoryBank, origin: Origin, checksums: set[str]) -> Tensor:
+    assert bank.file
+    subjects = {origin.subject} | {other.subject for other in bank.file.origins if other.checksum in checksums}
+    return torch.tensor([other.subject in subjects for other in bank.file.origins])[bank.file.positions[:, 0]]
+
+
+def retrieve(
+    banks: Paths,
+    query: PathLike,
+    *,
+    k: int = 5,
+    slice: int | None = None,
+    at: tuple[int, int] | None = None,
+    count: int = 4,
+    seed: int = 0,
+    own_subject: bool = False,
+    encoder: Encoder | PathLike | None = None,
+    options: ReadOptions | None = None,
+    device: DeviceLike = "cpu",
+) -> list[Retrieved]:
+    """The `k` nearest patches to each query in each bank. Every bank embeds the query with its own encoder.
+
+    Args:
+        banks: files that `index` wrote.
+        query: a scan, a folder or a patch set.
+        k: how many neighbours.
+        slice: the query's slice. With `at` alone, the middle one.
+        at: the row and column of the query's centre. A patch at the border is moved inside.
+        count: without `at`, how many seeded random tissue patches to query.
+        seed: decides those patches.
+        own_subject: also search the query's own subject, whose adjacent slices flatter any encoder.
+        encoder: refuse banks that this encoder did not build.
+        options: how to read formats that do not describe themselves.
+        device: where to embed and search.
+
+    Returns:
+        A result for each query and, within it, each bank.
+    """
+    paths = as_paths(banks)
+    require(paths, "got no bank: build one with `mrifeat index`")
+    require(count >= 1 and seed >= 0, f"got count = {count} and seed = {seed}: they must be at least 1 and 0")
+    loaded = dict(zip(short_names(paths), (MemoryBank.load(path, device=device) for path in paths), strict=True))
+    expected = None if encoder is None else as_encoder(encoder).fingerprint()
+    for name, bank in loaded.items():
+        if bank.file is None:
+            raise InputError(f"{name} holds features alone, with no encoder or patches: build it with `mrifeat index`")
+        require(expected in (None, bank.file.fingerprint), f"{name} was built by another encoder: index again")
+
+    checksums: set[str] = set()
+    if slice is None and at is None:
+        selection = Selection(
+            subjects=count, slices=3, patches_per_slice=count, seed=seed, options=options or ReadOptions()
+        )
+        pool, _ = collect_patches(query, selection, quiet=True)
+        # Shuffle, then take each subject's first before anyone's second.
+        order = torch.from_numpy(np.random.default_rng(seed).permutation(len(pool)))
+        chosen = order[rank_within(pool.subject_ids[order]).argsort(stable=True)[:count]].tolist()
+    else:
+        pool, checksums = _from_one_scan(as_path(query), slice, at, count, seed, options)
+        chosen = list(range(len(pool)))
+
+    results = {}
+    for name, bank in loaded.items():
+        assert bank.file
+        for number, features in enumerate(bank.embed(pool[torch.tensor(chosen)])):
+            asked = locate(pool, chosen[number])
+            marks = checksums | {other.checksum for other in pool.origins if other.subject == asked.origin.subject}
+            exclude = None if own_subject else _own_patches(bank, asked.origin, marks - {""})
+            require(
+                exclude is None or not exclude.all(),
+                f"{name} holds only the query's own subject: index others, or pass --own-subject (own_subject=True)",
+            )
+            distances, indices = bank.search(features, k, exclude=exclude)
+            neighbours = [
+                Located(bank.file.origins[index], bank.file.image(index), top, left, distance)
+                for distance, (index, top, left) in zip(
+                    distances[0].tolist(), bank.file.positions[indices[0].cpu()].tolist(), strict=True
+                )
+            ]
+            results[number, name] = Retrieved(name, asked, neighbours)
+    return [results[number, name] for number in range(len(chosen)) for name in loaded]

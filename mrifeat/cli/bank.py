@@ -1,0 +1,131 @@
+"""The commands that build and search a bank."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from mrifeat.cli.options import (
+    WHOLE,
+    Device,
+    EncoderPath,
+    Json,
+    Reading,
+    Whole,
+)
+from mrifeat.cli.terminal import report
+from mrifeat.scans.options import ReadOptions
+
+
+def index(
+    encoder: EncoderPath,
+    /,
+    *,
+    data: list[Path],
+    out: Path,
+    split: Literal["train", "val"] | None = None,
+    slices: Whole = 10,
+    patches_per_slice: Whole = 10,
+    seed: Whole = 0,
+    add: bool = False,
+    overwrite: bool = False,
+    device: Device = None,
+    json: Json = False,
+    options: Reading = None,
+) -> None:
+    """Embed patches of any number of scans into a bank.
+
+    Args:
+        data: Scans, a folder or a patch set.
+        out: The bank's file. It holds patient images.
+        split: Under a root, take only these folders.
+        slices: Central slices of each file.
+        patches_per_slice: Tissue patches of each slice.
+        seed: Decides the patches.
+        add: Extend the bank with the slices that it lacks.
+        overwrite: Replace the bank.
+    """
+    from rich.console import Console
+
+    from mrifeat.bank import indexing
+    from mrifeat.patches.selection import Selection
+
+    selection = Selection(
+        slices=slices,
+        patches_per_slice=patches_per_slice,
+        each_file=True,
+        seed=seed,
+        split=split,
+        options=options or ReadOptions(),
+    )
+    with Console(stderr=True).status("Reading") as status:
+        done = indexing.index(
+            encoder,
+            data,
+            out,
+            selection=selection,
+            add=add,
+            overwrite=overwrite,
+            device=device,
+            progress=lambda count: status.update(f"{count:,} patches"),
+        )
+    repeats = f", leaving out {done.duplicate_slices} repeated slices" if done.duplicate_slices else ""
+    line = (
+        f"Added {done.added_patches} patches of {done.added_slices} slices{repeats}. {out} holds {done.total_patches}."
+    )
+    report(done._asdict(), [line], json=json)
+
+
+def retrieve(
+    *banks: Path,
+    query: Path,
+    k: Annotated[int, WHOLE, Parameter(name=["-k", "--k"])] = 5,
+    slice: Whole | None = None,
+    at: Annotated[tuple[int, int] | None, WHOLE] = None,
+    count: Whole = 4,
+    seed: Whole = 0,
+    own_subject: bool = False,
+    encoder: Path | None = None,
+    figure: Path | None = None,
+    phase: bool = False,
+    device: Device = "cpu",
+    json: Json = False,
+    options: Reading = None,
+) -> None:
+    """Find a patch's nearest neighbours in one or several banks.
+
+    Args:
+        banks: Files that index wrote. Each embeds the query with its own encoder.
+        query: A scan, a folder or a patch set.
+        k: How many neighbours.
+        slice: The query's slice.
+        at: The row and column of the query's centre. Without it, queries are random tissue patches.
+        count: How many random queries.
+        seed: Decides the random queries.
+        own_subject: Search the query's own subject too.
+        encoder: Refuse any bank that this encoder did not build.
+        figure: Draw the queries and their neighbours, as PNG, PDF or SVG.
+        phase: Draw the phase too.
+        device: cpu, cuda or cuda:N.
+    """
+    from mrifeat._core.canvas import check_figure_path, save_figure
+    from mrifeat.bank import retrieval
+    from mrifeat.bank.figure import neighbours_figure
+
+    figure = figure and check_figure_path(figure)
+    results = retrieval.retrieve(
+        banks,
+        query,
+        k=k,
+        slice=slice,
+        at=at,
+        count=count,
+        seed=seed,
+        own_subject=own_subject,
+        encoder=encoder,
+        options=options,
+        device=device,
+    )
+    if figure:
+        save_figure(neighbours_figure(results, phase=phase), figure)
+    report({"results": [result.record() for result in results]}, [result.table() for result in results], json=json)

@@ -1,1 +1,0 @@
-"""Figures. They are drawn without pyplot, so they need no display and leave no global state."""

@@ -1,0 +1,1 @@
+"""Operations on images: Fourier transforms, filters and quality metrics."""

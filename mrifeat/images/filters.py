@@ -1,0 +1,76 @@
+"""Gaussian smoothing, and the local phase that it defines."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+PHASE_SIGMA = 6.0
+_CUT_OFF = 4  # sigmas. The far tail would be denormal numbers, which are slow.
+_BAND = 160  # rows of the smoothing matrix that are built at once
+
+
+def _bands(size: int, sigma: float, like: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """The smoothing matrix a band of rows at a time, each with the only columns that are not zero."""
+    position = torch.arange(size, device=like.device, dtype=like.dtype)
+    reach = math.ceil(_CUT_OFF * sigma)
+    # A range over the size itself would make torch.compile start again for every size.
+    for band in range((size - 1) // _BAND + 1):
+        start = band * _BAND
+        rows = slice(start, start + _BAND)
+        columns = slice(max(start - reach, 0), start + _BAND + reach)
+        distance = ((position[rows, None] - position[columns]) / sigma).abs()
+        gaussian = torch.exp(-0.5 * distance.clamp(max=_CUT_OFF).square()) * (distance < _CUT_OFF)
+        yield columns, gaussian / gaussian.sum(1, keepdim=True)
+
+
+def blur(images: Tensor, sigma: float) -> Tensor:
+    """Smooth the last two axes of real `images`. Matrix products beat a convolution this wide."""
+    height, width = images.shape[-2:]
+    images = torch.cat([images[..., near] @ weights.T for near, weights in _bands(width, sigma, images)], -1)
+    return torch.cat([weights @ images[..., near, :] for near, weights in _bands(height, sigma, images)], -2)
+
+
+def to_channels(images: Tensor) -> Tensor:
+    """A view of complex `(N, H, W)` as real `(N, 2, H, W)`."""
+    return torch.view_as_real(images.resolve_conj()).movedim(-1, -3)
+
+
+def magnitude(channels: Tensor) -> Tensor:
+    """The magnitude `(N, 1, H, W)` of real and imaginary channels `(N, 2, H, W)`."""
+    return torch.hypot(channels[:, :1], channels[:, 1:])
+
+
+def multiply(channels: Tensor, factor: Tensor) -> Tensor:
+    """The complex product of two tensors whose axis 1 is real and imaginary."""
+    (a, b), (c, d) = channels.unbind(1), factor.unbind(1)
+    return torch.stack([a * c - b * d, a * d + b * c], 1)
+
+
+def phase_correction(channels: Tensor, sigma: float = PHASE_SIGMA) -> Tensor:
+    """The unit factor that lays tissue along the real axis: the conjugate phase of a blurred copy.
+
+    Args:
+        channels: real and imaginary parts `(N, 2, H, W)`, scaled to a peak near 1.
+        sigma: of the blur, in pixels.
+    """
+    # Where the image is exactly zero, its overall phase stands in, so that a global rotation still cancels.
+    overall = (channels * magnitude(channels)).mean((2, 3), keepdim=True)
+    smooth = blur(channels, sigma) + 1e-3 * overall
+    length = magnitude(smooth)
+    real, imaginary = (smooth / torch.where(length > 0, length, 1)).split(1, 1)
+    return torch.cat([torch.where(length > 0, real, 1), -imaginary], 1)
+
+
+def smooth_phase(image: Tensor) -> Tensor:
+    """The phase of a copy that is blurred with σ = 6 pixels.
+
+    Args:
+        image: complex `(H, W)`, with a peak near 1.
+
+    Returns:
+        Complex numbers of unit length, `(H, W)`.
+    """
+    real, imaginary = phase_correction(to_channels(image[None]))[0]
+    return torch.complex(real, -imaginary)

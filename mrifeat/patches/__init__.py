@@ -1,0 +1,1 @@
+"""From slices to 90×90 patches of tissue."""

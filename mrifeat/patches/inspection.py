@@ -1,0 +1,117 @@
+"""Showing what reading makes of each file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mrifeat._core.paths import Paths, as_paths, short_names
+from mrifeat._core.tables import Table
+from mrifeat.patches.patchset import PatchSet, short_subject
+from mrifeat.patches.selection import Cut, cut_file, is_patch_set
+from mrifeat.scans.discovery import find_scans
+from mrifeat.scans.options import ReadOptions
+
+_DRAWN = 8
+
+
+@dataclass(frozen=True)
+class FileReport:
+    """What reading makes of one file.
+
+    Attributes:
+        file: its path.
+        subject: its patient id, or else its path.
+        acquisition: the protocol's name.
+        shape: slices, height and width.
+        coils: how many it holds.
+        pixel_size: in millimetres.
+        notes: what a user should know of how it is read.
+        skipped: why it cannot be used.
+    """
+
+    file: str
+    subject: str | None = None
+    acquisition: str | None = None
+    shape: tuple[int, ...] | None = None
+    coils: int | None = None
+    pixel_size: tuple[float, float] | None = None
+    notes: tuple[str, ...] = ()
+    skipped: str | None = None
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What `inspect_scans` found.
+
+    Attributes:
+        files: every file's report.
+        examples: one slice with its patches from each of the first eight usable files.
+    """
+
+    files: list[FileReport]
+    examples: PatchSet | None
+
+    def table(self) -> Table:
+        """A row for each file.
+
+        Returns:
+            The table. `str` of it is aligned text.
+        """
+        rows = [
+            [
+                name,
+                short_subject(file.subject or ""),
+                file.acquisition or "",
+                "×".join(map(str, file.shape or ())),
+                str(file.coils or ""),
+                "×".join(f"{size:.2f}" for size in file.pixel_size or ()),
+                f"skipped: {file.skipped}" if file.skipped else "; ".join(file.notes),
+            ]
+            for name, file in zip(short_names([Path(file.file) for file in self.files]), self.files, strict=True)
+        ]
+        usable = [file for file in self.files if not file.skipped]
+        subjects = {file.subject for file in usable}
+        title = f"{len(usable)} usable file(s) of {len(subjects)} subject(s), {len(rows) - len(usable)} skipped"
+        return Table(title, ["file", "subject", "acquisition", "shape", "coils", "pixel (mm)", "remarks"], rows)
+
+
+def _inspect_saved(patches: PatchSet) -> Inspection:
+    slices: dict[str, list[int]] = {}
+    for index, origin in enumerate(patches.origins):
+        slices.setdefault(origin.file, []).append(index)
+    files = []
+    for file, own in slices.items():
+        origin, shape = patches.origins[own[0]], (len(own), *patches.shapes[own[0]].tolist())
+        files.append(FileReport(file, origin.subject, origin.acquisition, shape, notes=("in a patch set",)))
+    middles = patches.positions.new_tensor([own[len(own) // 2] for own in slices.values()][:_DRAWN])
+    return Inspection(files, patches.select((patches.positions[:, :1] == middles).any(1)))
+
+
+def inspect_scans(
+    paths: Paths, *, anatomy: str | None = None, slices: int = 1, options: ReadOptions | None = None
+) -> Inspection:
+    """Read each file's header and its central `slices`, which is where a fault in the data would show.
+
+    Args:
+        paths: scans, folders, or one patch set.
+        anatomy: mark files that are plainly another anatomy.
+        slices: how many of each file to read.
+        options: how to read formats that do not describe themselves.
+
+    Returns:
+        A report for each file.
+    """
+    paths = as_paths(paths)
+    if len(paths) == 1 and is_patch_set(paths[0]):
+        return _inspect_saved(PatchSet.load(paths[0]))
+    found = find_scans(paths, anatomy=anatomy, options=options)
+    reports = [FileReport(str(error.path), skipped=error.reason) for error in found.skipped + found.other_anatomy]
+    examples: list[PatchSet] = []
+    for number, file in enumerate(found.files):
+        result = cut_file(file, file.central(slices), 10, (0, number, 0))
+        notes, skipped = (result.notes, None) if isinstance(result, Cut) else ((), result.reason)
+        described = file.subject, file.acquisition, (file.n_slices, *file.image_shape), file.n_coils
+        reports.append(FileReport(str(file.path), *described, file.source.pixel_size, notes, skipped))
+        if isinstance(result, Cut) and len(examples) < _DRAWN:
+            patches = result.patches
+            examples.append(patches.select(patches.positions[:, 0] == len(patches.origins) // 2))
+    return Inspection(sorted(reports, key=lambda report: report.file), PatchSet.join(examples) if examples else None)

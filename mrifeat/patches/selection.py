@@ -1,0 +1,248 @@
+"""From whatever `--data` names to a patch set, with an account of what was used and what was not."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mrifeat._core.errors import InputError, require
+from mrifeat._core.paths import Paths, as_paths
+from mrifeat._core.ranks import shared_map
+from mrifeat._core.storage import digest
+from mrifeat.patches.patchset import Origin, PatchSet
+from mrifeat.scans.discovery import Found, Split, find_scans
+from mrifeat.scans.options import ReadOptions
+from mrifeat.scans.scan import Scan, ScanError, ScanFile, reading
+
+logger = logging.getLogger(__name__)
+
+Data = Paths | Tensor | PatchSet
+
+_NAMED = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which patches to cut. A saved patch set is used as it is, less the excluded subjects.
+
+    Attributes:
+        subjects: at most this many, chosen by the seed. None takes all.
+        slices: central slices for each subject, shared among that subject's files.
+        patches_per_slice: at most this many, each at least half tissue.
+        each_file: take `slices` from every file instead.
+        seed: decides the subjects and the patches.
+        split: which split folders to take from under a root.
+        anatomy: leave out files that are plainly another anatomy.
+        exclude: subjects to leave out, by name or by the checksum of any of their slices.
+        options: how to read formats that do not describe themselves.
+    """
+
+    subjects: int | None = None
+    slices: int = 10
+    patches_per_slice: int = 10
+    each_file: bool = False
+    seed: int = 0
+    split: Split | None = None
+    anatomy: str | None = None
+    exclude: Collection[str] = ()
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    def __post_init__(self) -> None:
+        for name in ("subjects", "slices", "patches_per_slice"):
+            value = getattr(self, name)
+            require(value is None or value >= 1, f"got {name} = {value}: it must be at least 1")
+        require(self.seed >= 0, f"got seed = {self.seed}: it must not be negative")
+
+
+@dataclass
+class Account:
+    """What reading came across besides patches.
+
+    Attributes:
+        found: the files, usable or not.
+        notes: how many files each remark holds for.
+        excluded: the subjects that were left out.
+    """
+
+    found: Found = field(default_factory=Found)
+    notes: Counter[str] = field(default_factory=Counter)
+    excluded: set[str] = field(default_factory=set)
+
+    def log(self) -> None:
+        """Tell the user what was passed over."""
+        if self.found.skipped:
+            logger.warning("Skipped %d unusable file(s):", len(self.found.skipped))
+        for error in self.found.skipped[:_NAMED]:
+            logger.warning("  %s", error)
+        if len(self.found.skipped) > _NAMED:
+            logger.warning("  and more, which `mrifeat inspect` lists")
+        if self.found.other_anatomy:
+            logger.info("Left out %d file(s) of another anatomy.", len(self.found.other_anatomy))
+        if self.excluded:
+            logger.info("Left out %d subject(s) that an encoder was adapted on.", len(self.excluded))
+        for note, count in self.notes.items():
+            logger.info("%d file(s): %s.", count, note)
+
+    def summary(self, patches: PatchSet) -> dict[str, Any]:
+        """The record for `run.json`. It names subjects and files.
+
+        Args:
+            patches: what was cut.
+
+        Returns:
+            Counts, subjects, checksums, files and the reasons for any skipped.
+        """
+        return {
+            "n_subjects": len(patches.subjects),
+            "n_slices": len(patches.origins),
+            "n_patches": len(patches),
+            "subjects": list(patches.subjects),
+            "checksums": [origin.checksum for origin in patches.origins if origin.checksum],
+            "files": list(dict.fromkeys(origin.file for origin in patches.origins)),
+            "skipped": {str(error.path): error.reason for error in self.found.skipped},
+            "other_anatomy": len(self.found.other_anatomy),
+            "notes": dict(self.notes),
+        }
+
+
+class Cut(NamedTuple):
+    """One file's patches, and what a user should know about it."""
+
+    patches: PatchSet
+    notes: tuple[str, ...]
+
+
+def origins_of(scan: Scan) -> list[Origin]:
+    """Where each of a scan's slices came from."""
+    pairs = zip(scan.slices, scan.checksums, strict=True)
+    return [Origin(scan.subject, str(scan.path.absolute()), index, scan.acquisition, mark) for index, mark in pairs]
+
+
+def cut_file(file: ScanFile, slices: Sequence[int], per_slice: int, seed: Sequence[int]) -> Cut | ScanError:
+    """Read `slices` of one file and cut patches from them. An unusable file gives its error."""
+    try:
+        scan = file.read(slices)
+        with reading(file.path):
+            return Cut(PatchSet.cut(scan.images, origins_of(scan), per_slice=per_slice, seed=seed), scan.notes)
+    except ScanError as error:
+        return error
+
+
+def _cut_subject(files: list[ScanFile], selection: Selection, number: int) -> list[Cut | ScanError]:
+    results: list[Cut | ScanError] = []
+    remaining = selection.slices
+    # Short files go first, so that longer ones can make up for them, and for any that fail.
+    for index, file in enumerate(sorted(files, key=lambda file: file.n_slices)):
+        share = selection.slices if selection.each_file else -(-remaining // (len(files) - index))
+        if share:
+            result = cut_file(file, file.central(share), selection.patches_per_slice, (selection.seed, number, index))
+            remaining -= len(result.patches.origins) if isinstance(result, Cut) else 0
+            results.append(result)
+    return results
+
+
+def _cut_scans(paths: list[Path], selection: Selection, account: Account) -> Iterator[PatchSet]:
+    found = find_scans(paths, split=selection.split, anatomy=selection.anatomy, options=selection.options)
+    account.found = found
+    groups = found.by_subject()
+    account.excluded |= groups.keys() & set(selection.exclude)
+    waiting = [(n, files) for n, (subject, files) in enumerate(groups.items()) if subject not in account.excluded]
+    wanted = selection.subjects or len(waiting)
+    if wanted < len(waiting):
+        waiting = [waiting[index] for index in np.random.default_rng(selection.seed).permutation(len(waiting))]
+    while wanted and waiting:
+        batch, waiting = waiting[:wanted], waiting[wanted:]
+        for results in shared_map(lambda job: _cut_subject(job[1], selection, job[0]), batch):
+            wanted -= any(isinstance(result, Cut) for result in results)
+            for result in results:
+                if isinstance(result, ScanError):
+                    found.skipped.append(result)
+                else:
+                    account.notes.update(result.notes)
+                    yield result.patches
+
+
+def _cut_tensor(images: Tensor, selection: Selection) -> Iterator[PatchSet]:
+    require(
+        images.ndim in (2, 3) and images.numel() and images.shape[-1] != 2,
+        f"got a tensor of shape {tuple(images.shape)}: pass complex slices, (slices, H, W)",
+    )
+    images = images.detach().to("cpu", torch.complex64).resolve_conj().reshape(-1, *images.shape[-2:])
+    require(images.isfinite().all(), "the tensor of slices has NaN or infinite values")
+    # Slices may come from scans of any scale, so each is judged against its own noise.
+    peaks = images.abs().amax((1, 2), keepdim=True)
+    origins = [Origin("tensor", "tensor", index, None, digest({"": image})) for index, image in enumerate(images)]
+    try:
+        yield PatchSet.cut(
+            images / peaks.where(peaks > 0, 1), origins, per_slice=selection.patches_per_slice, seed=[selection.seed]
+        )
+    except InputError as error:
+        raise InputError(f"the tensor of slices {error}") from error
+
+
+def _without(sets: Iterable[PatchSet], exclude: Collection[str], account: Account) -> Iterator[PatchSet]:
+    for patches in sets:
+        account.excluded |= {o.subject for o in patches.origins if o.subject in exclude or o.checksum in exclude}
+        kept = torch.tensor([subject not in account.excluded for subject in patches.subjects])[patches.subject_ids]
+        if kept.any():
+            yield patches if kept.all() else patches.select(kept)
+
+
+def is_patch_set(path: Path) -> bool:
+    """Whether `path` is a safetensors file, by its first bytes: `mrifeat patches` takes any file name."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(10)[8:] == b'{"'
+
+
+def stream_patches(data: Data, selection: Selection, account: Account) -> Iterator[PatchSet]:
+    """The patches of `data`, a file at a time. `account` fills as they come."""
+    if isinstance(data, np.ndarray | Tensor):
+        yield from _cut_tensor(torch.as_tensor(data), selection)
+        return
+    paths = [] if isinstance(data, PatchSet) else as_paths(data)
+    saved = [path for path in paths if is_patch_set(path)]
+    scans = [path for path in paths if path not in saved]
+    streams: list[Iterable[PatchSet]] = [[data] if isinstance(data, PatchSet) else map(PatchSet.load, saved)]
+    if scans or not (saved or isinstance(data, PatchSet)):
+        streams.append(_cut_scans(scans, selection, account))
+    empty = True
+    for patches in _without(chain(*streams), set(selection.exclude), account):
+        empty = False
+        yield patches
+    if empty:
+        require(not account.excluded, "every subject here was used to adapt an encoder: pass scans of other subjects")
+        account.found.nothing_usable()
+
+
+def collect_patches(data: Data, selection: Selection | None = None, *, quiet: bool = False) -> tuple[PatchSet, Account]:
+    """Cut patches from scans or complex slices, or load saved ones.
+
+    Args:
+        data: scan files or folders, a patch set, or a tensor of complex slices `(slices, H, W)`.
+        selection: by default 10 patches from each of every subject's 10 central slices.
+        quiet: do not log what was found.
+
+    Returns:
+        The patches, and an account of what was used and what was not.
+    """
+    selection = selection or Selection()
+    account = Account()
+    patches = PatchSet.join(stream_patches(data, selection, account))
+    if quiet:
+        return patches, account
+    n_subjects, n_slices = len(patches.subjects), len(patches.origins)
+    logger.info("Found %d subject(s), %d slices, %d patches.", n_subjects, n_slices, len(patches))
+    account.log()
+    if selection.subjects and (n_subjects < selection.subjects or n_slices < selection.subjects * selection.slices):
+        asked = f"{selection.subjects} subjects with {selection.slices} slices each"
+        logger.info("That is fewer than the %s asked for: using what there is.", asked)
+    return patches, account

@@ -1,0 +1,97 @@
+"""Reading a CSV of file and value, as people save it from a spreadsheet."""
+
+import csv
+import io
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from mrifeat._core.errors import InputError, require
+from mrifeat._core.paths import PathLike, as_path
+from mrifeat.scans.formats.readers import scan_stem
+
+logger = logging.getLogger(__name__)
+
+_FILE_HEADINGS = {"file", "files", "filename", "path", "filepath", "scan"}
+
+
+def _clean(cell: str) -> str:
+    return " ".join(re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", cell)).split())
+
+
+def _rows(path: Path, column: str) -> list[tuple[int, str, str]]:
+    """The line number, file and value of each row below the header, wherever that is and whatever separates it."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from error
+    value_headings = {column, f"{column}s", f"{column}id"}
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        for header in reader:
+            names = [re.sub("[^a-z]", "", cell.lower()) for cell in header]
+            files = [index for index, name in enumerate(names) if name in _FILE_HEADINGS]
+            values = [index for index, name in enumerate(names) if name in value_headings]
+            if files and values:
+                require(
+                    len(files) == len(values) == 1, f"{path} has several file or {column} columns: keep one of each"
+                )
+                rows = []
+                for row in reader:
+                    cells = [_clean(cell) for cell in row] + [""] * len(header)
+                    require(
+                        not any(cells[len(header) :]),
+                        f"{path}, line {reader.line_num}: more cells than headings; quote any that holds {delimiter!r}",
+                    )
+                    if row != header:
+                        rows.append((reader.line_num, cells[files[0]], cells[values[0]]))
+                return [row for row in rows if row[1] or row[2]]
+    raise InputError(f"{path} has no header row: name two columns 'file' and '{column}'")
+
+
+def _index(files: Sequence[Path]) -> dict[tuple[str, ...], list[Path]]:
+    """Each file under every ending of its path, with and without its suffix."""
+    index: dict[tuple[str, ...], list[Path]] = {}
+    for file in files:
+        keys = set()
+        for path in (file.absolute(), file.resolve()):
+            for name in (path.name, scan_stem(path)):
+                parts = tuple(_clean(part).casefold() for part in (*path.parent.parts, name))
+                keys |= {parts[start:] for start in range(len(parts))}
+        for key in keys:
+            index.setdefault(key, []).append(file)
+    return index
+
+
+def read_sheet(path: PathLike, column: str, files: Sequence[Path]) -> dict[Path, str]:
+    """The value that a CSV's `column` gives to each of `files` that it lists.
+
+    A row names a file by any ending of its path. Values that differ only in case are one value, in its first
+    spelling. Rows that match no file are logged.
+    """
+    path = as_path(path)
+    require(path.is_file(), f"{path} does not exist: check the path")
+    try:
+        rows = _rows(path, column)
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file ({error})") from error
+    index, unmatched = _index(files), []
+    spellings: dict[str, str] = {}
+    values: dict[Path, str] = {}
+    for line, name, value in rows:
+        where = f"{path}, line {line}"
+        matches = index.get(PurePosixPath(name.replace("\\", "/").casefold()).parts, [])
+        if not matches:
+            unmatched.append(f"line {line} ({name or 'no file name'})")
+            continue
+        require(len(matches) == 1, f"{where}: {len(matches)} files are named {name}; add the folder to tell them apart")
+        require(value, f"{where}: {name} has no {column}; fill it in or delete the row")
+        value = spellings.setdefault(value.casefold(), value)
+        earlier = values.setdefault(matches[0], value)
+        require(earlier == value, f"{where}: {name} is {value!r} here and {earlier!r} above; keep one")
+    require(values, f"no row of {path} matches a scan: {', '.join(unmatched[:5]) or 'it has no rows'}")
+    if unmatched:
+        logger.warning("Rows of %s that match no file: %s.", path, ", ".join(unmatched))
+    return values

@@ -1,0 +1,89 @@
+"""Device placement. `meta` catches a tensor left on the CPU without needing a GPU."""
+
+import copy
+import json
+
+import pytest
+import torch
+
+import mrifeat
+from mrifeat import Encoder, MemoryBank, PerceptualLoss, Selection, collect_patches, load_recipe
+from mrifeat._core.devices import fast_dtype
+from mrifeat.adaptation.start import fit_start
+from mrifeat.adaptation.step import Step
+from recon.applying import apply, problems_of
+from recon.networks import build_network
+from recon.settings import Settings
+from recon.training import train
+
+from factories import images
+
+cuda = pytest.mark.cuda
+DEVICES = ["meta", pytest.param("cuda", marks=cuda)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("config", "method"), [("default", "few-max"), ("paper", "few-max"), ("paper", "un-csg")])
+def test_a_step_stays_on_its_device(root, device, config, method):
+    recipe = load_recipe(config, method=method, batch_size=4, blends=2)
+    patches, _ = collect_patches(root, Selection(subjects=1))
+    student = Encoder(recipe.architecture).to(device)
+    arguments = student, patches.to(torch.device(device)), recipe, torch.float32
+    Step(*arguments, fit_start(*arguments, head=False))(0).backward()
+    assert {parameter.grad.device.type for parameter in student.parameters()} == {device}
+    assert student.embed(patches).device.type == device
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_reconstruction_stays_on_its_device(root, device):
+    problem = next(problems_of(mrifeat.find_scans(root).files[0], Settings())).to(torch.device(device))
+    network = build_network(Settings()).to(device)
+    network.usual_loss(network(problem), problem.truth(rss=False), 1.0).backward()
+    assert {parameter.grad.device.type for parameter in network.parameters()} == {device}
+
+
+@pytest.mark.parametrize(("capability", "expected"), [((7, 5), torch.float32), ((8, 0), torch.bfloat16)])
+def test_older_cards_get_float32(monkeypatch, capability, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert fast_dtype(torch.device("cuda")) == expected
+
+
+@cuda
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_adapt_chooses_cuda(root, weights, tiny_config, tmp_path, precision):
+    encoder = mrifeat.adapt(root, out=tmp_path, config=tiny_config, weights=weights, precision=precision)
+    assert json.loads((tmp_path / "run.json").read_text())["hardware"]["device"] == "cuda"
+    patches = images(4, 90)
+    on_gpu = copy.deepcopy(encoder).cuda().embed(patches).cpu()
+    assert (on_gpu * encoder.embed(patches)).sum(1).min() > 0.98
+
+
+@cuda
+@pytest.mark.parametrize("mode", ["dense", "patch"])
+def test_the_loss_on_cuda_agrees_and_never_synchronises(encoder, mode):
+    loss, pair = PerceptualLoss(encoder, mode=mode), (images(2, 128, 1), images(2, 128))
+    expected = float(loss(*pair, 1.0))
+    loss, (prediction, target) = loss.cuda(), (image.cuda() for image in pair)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        value = loss(prediction.requires_grad_(), target, 1.0)
+        value.backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert value.item() == pytest.approx(expected, rel=0.01)
+
+
+@cuda
+def test_search_on_cuda_agrees():
+    features = torch.randn(5000, 128, generator=torch.Generator().manual_seed(0))
+    on_gpu, on_cpu = (MemoryBank(features.to(device)).search(features[:50]) for device in ("cuda", "cpu"))
+    torch.testing.assert_close(on_gpu.distances.cpu(), on_cpu.distances)
+
+
+@cuda
+def test_workflows_on_cuda(run, root, tmp_path):
+    assert mrifeat.evaluate(run, root, patches=64, landscape=True).record()["n_patches"] == 64
+    assert mrifeat.index(run, root, tmp_path / "bank").added_slices == 21
+    assert train([root], tmp_path / "recon", encoder=run, steps=3)["device"] == "cuda"
+    apply(tmp_path / "recon", [root], tmp_path / "out")
+    assert mrifeat.score(run, tmp_path / "out", root).overall("out")["nrmse"] < 0.5

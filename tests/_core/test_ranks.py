@@ -1,0 +1,88 @@
+"""Two real processes on the CPU, against one."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+
+import mrifeat
+from recon.networks import build_network, load_network
+from recon.settings import Settings
+from recon.stream import Stream
+
+RECIPE = {"optimizer": "sgd", "learning_rate": 0.01, "batch_size": 4, "blends": 2, "steps": 3, "patches_per_slice": 2}
+RECON = {"cascades": 1, "channels": 4, "layers": 2, "rows": 32, "steps": 2}
+JOB = """
+import os, signal, sys
+from pathlib import Path
+import mrifeat
+from mrifeat._core import loop
+from recon.training import train
+
+root, weights, out, stage = map(Path, sys.argv[1:])
+loop.CHECKPOINT_SECONDS = 0
+
+def die(done, *_):
+    if stage.name == "kill" and done == 2 and mrifeat.rank() == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+with mrifeat.process_group("cpu"):
+    recipe = mrifeat.Recipe(**{recipe})
+    options = dict(weights=weights, device="cpu", precision="float32", resume=True, progress=die)
+    mrifeat.adapt(root, out=out / "adapt", config=recipe, **options)
+    mrifeat.index(out / "adapt", root / "multicoil_train", out / "bank", device="cpu")
+    train([root], out / "recon", device="cpu", **{recon})
+"""
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory, root, weights):
+    """A job that lost a rank at step 2, and was started again."""
+    out = tmp_path_factory.mktemp("ranks")
+    (out / "job.py").write_text(JOB.format(recipe=RECIPE, recon=RECON))
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command += ["--nproc-per-node=2", out / "job.py", root, weights, out]
+    environment = os.environ | {"PYTHONPATH": str(Path(mrifeat.__file__).parents[1])}
+    start = partial(subprocess.run, capture_output=True, text=True, timeout=240, env=environment)
+    assert start([*command, "kill"]).returncode != 0
+    assert sorted(path.name for path in (out / "adapt").glob("[!.]*")) == ["checkpoint.safetensors"]
+    resumed = start([*command, "finish"])
+    assert resumed.returncode == 0, resumed.stderr
+    return out
+
+
+def test_adaptation_matches_one_process(job, root, weights, tmp_path):
+    adapt = partial(
+        mrifeat.adapt, root, config=mrifeat.Recipe(**RECIPE), weights=weights, precision="float32", device="cpu"
+    )
+    start, one, two = adapt(steps=0), adapt(out=tmp_path), mrifeat.Encoder.load(job / "adapt")
+    records = [json.loads((folder / "run.json").read_text()) for folder in (tmp_path, job / "adapt")]
+    assert records[1]["hardware"]["processes"] == 2
+    assert records[1]["losses"] == pytest.approx(records[0]["losses"], rel=1e-2)
+    start, one, two = (torch.cat([p.flatten() for p in encoder.trunk.parameters()]) for encoder in (start, one, two))
+    assert (two - one).norm() < 0.02 * (one - start).norm()
+
+
+def test_the_bank_matches_one_process(job, root, tmp_path):
+    mrifeat.index(job / "adapt", root / "multicoil_train", tmp_path / "bank", device="cpu")
+    one, two = (mrifeat.MemoryBank.load(folder / "bank") for folder in (tmp_path, job))
+    assert one.file.origins == two.file.origins
+    assert (one.features * two.features).sum(1).min() > 0.99
+
+
+def test_reconstruction_averages_two_problems_a_step(job, root):
+    settings = Settings(**RECON)
+    network, stream = build_network(settings), Stream(mrifeat.find_scans(root, split="train").files, settings)
+
+    def loss_at(step):
+        pairs = (stream[2 * step], stream[2 * step + 1])
+        return sum(network.usual_loss(network(e), e.truth(rss=False), peak) for e, peak in pairs) / 2
+
+    optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate)
+    mrifeat.train(network, optimizer, loss_at, steps=2, warmup=settings.warmup, max_gradient_norm=1.0)
+    torch.testing.assert_close(load_network(job / "recon").state_dict(), network.state_dict(), atol=2e-4, rtol=0)

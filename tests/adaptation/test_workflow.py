@@ -1,0 +1,122 @@
+import copy
+import json
+import signal
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+
+import mrifeat
+from mrifeat import Encoder, Selection, collect_patches, load_recipe
+from mrifeat._core import loop
+from mrifeat.adaptation.recipe import METHODS
+from mrifeat.adaptation.step import Step
+
+from factories import images, relative_error
+
+
+@pytest.fixture(scope="module")
+def patches(root):
+    return collect_patches(root, Selection(split="train", patches_per_slice=1))[0]
+
+
+@pytest.fixture
+def adapt(patches, weights, tiny_config):
+    return partial(mrifeat.adapt, patches, config=tiny_config, weights=weights, device="cpu")
+
+
+def small(config, **changes):
+    return load_recipe(config, batch_size=4, blends=2, steps=4, **changes)
+
+
+@pytest.mark.parametrize("config", ["default", "paper"])
+def test_ctrl_c_then_resume_ends_as_an_unbroken_run(adapt, tmp_path, config):
+    adapt = partial(adapt, config=small(config))
+    with pytest.raises(KeyboardInterrupt):
+        adapt(out=tmp_path, progress=lambda done, *_: done == 2 and signal.raise_signal(signal.SIGINT))
+    with pytest.raises(ValueError, match="--resume"):
+        adapt(out=tmp_path)
+    with pytest.raises(ValueError, match="seed was 0, now 1"):
+        adapt(out=tmp_path, resume=True, seed=1)
+    taken = []
+    resumed = adapt(out=tmp_path, resume=True, progress=lambda done, *_: taken.append(done))
+    assert taken == [3, 4]
+    assert resumed.fingerprint() == adapt().fingerprint()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["encoder.safetensors", "run.json"]
+
+
+def test_a_kill_resumes_from_the_periodic_checkpoint(adapt, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    with pytest.raises(ZeroDivisionError):
+        adapt(out=tmp_path, progress=lambda done, *_: 1 / (done - 2))
+    taken = []
+    adapt(out=tmp_path, resume=True, progress=lambda done, *_: taken.append(done))
+    assert taken == [2]
+
+
+def test_a_finished_run_is_replaced_only_when_asked(adapt, tmp_path):
+    first = adapt(out=tmp_path, steps=1).fingerprint()
+    assert json.loads((tmp_path / "run.json").read_text())["seconds_per_step"] > 0
+    with pytest.raises(ValueError, match="--overwrite"):
+        adapt(out=tmp_path, seed=1)
+    assert adapt(out=tmp_path, steps=1, resume=True).fingerprint() == first
+    assert adapt(out=tmp_path, steps=1, seed=1, overwrite=True).fingerprint() != first
+    assert Encoder.load(tmp_path).fingerprint() != first
+
+
+def test_a_non_finite_loss_stops_the_run(adapt, tmp_path):
+    with pytest.raises(ValueError, match=r"non-finite.*learning_rate"):
+        adapt(out=tmp_path, config=small("paper", learning_rate=1e38))
+    assert not (tmp_path / "encoder.safetensors").exists()
+
+
+def test_the_six_methods_differ_and_only_the_baseline_starts_at_random(adapt, weights):
+    recipe = replace(small("paper"), steps=1)
+    encoders = {name: adapt(config=recipe, method=name) for name in METHODS}
+    assert len({encoder.fingerprint() for encoder in encoders.values()}) == 6
+    start = Encoder.pretrained(recipe.architecture, weights=weights).trunk.layer4[0].bn1.bias
+    near = {name for name, encoder in encoders.items() if (encoder.trunk.layer4[0].bn1.bias - start).abs().max() < 0.1}
+    assert near == METHODS.keys() - {"baseline"}
+
+
+def test_scoring_leaves_batchnorm_and_training_leaves_the_anchor(patches):
+    recipe = small("paper")
+    student = Encoder(recipe.architecture)
+    step = Step(student, patches, recipe, torch.float32)
+    view = student.prepare(patches[:4])
+    before = step.anchor(view)
+    step(0).backward()
+    torch.optim.SGD(student.parameters(), 0.1).step()
+    assert student.trunk.bn1.num_batches_tracked == 2  # the clean view and the worst blend
+    assert not torch.allclose(student.eval()(view), before, atol=1e-2)
+    assert torch.equal(step.anchor(view), before)
+
+
+def test_bfloat16_gives_float32s_gradient(patches, encoder):
+    student, recipe = copy.deepcopy(encoder), load_recipe(batch_size=8)
+    gradients = [
+        torch.autograd.grad(Step(student, patches, recipe, dtype)(0), student.trunk.layer1[0].conv1.weight)[0]
+        for dtype in (torch.bfloat16, torch.float32)
+    ]
+    assert relative_error(*gradients) < 0.3
+
+
+def test_the_loss_falls(adapt):
+    losses = []
+    adapt(config=load_recipe("paper", batch_size=9, epochs=12, blends=2), progress=lambda *step: losses.append(step[2]))
+    assert sum(losses[-3:]) < sum(losses[:3])
+
+
+def test_a_tensor_of_slices_and_the_callers_random_state(weights, tiny_config):
+    state = torch.get_rng_state()
+    encoder = mrifeat.adapt(1e-5 * images(2, 96), "cardiac", config=tiny_config, weights=weights, device="cpu")
+    assert (encoder.provenance.anatomy, encoder.provenance.demo, encoder.training) == ("cardiac", False, False)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_an_anchor_is_the_start_and_its_subjects_stay_on_record(root, run, encoder, tmp_path):
+    adapted = mrifeat.adapt(root / "multicoil_val", anchor=run, steps=0, out=tmp_path, config="paper")
+    assert adapted.fingerprint() == encoder.fingerprint()
+    with pytest.raises(ValueError, match="other subjects"):
+        mrifeat.evaluate(tmp_path, root / "multicoil_train")
