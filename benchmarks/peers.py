@@ -1,8 +1,11 @@
 """The losses that ours is measured against. Each takes `(prediction, target, data_range)`."""
 
+from unittest.mock import patch
+
 import lpips
 import torch
 import torchvision
+from DISTS_pytorch import DISTS
 from fastmri import SSIMLoss
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
@@ -13,6 +16,10 @@ def _batch(image: Tensor, data_range: float) -> Tensor:
     return image.abs().reshape(-1, 1, *image.shape[-2:]) / data_range
 
 
+def _vgg_weights() -> dict[str, Tensor]:
+    return load_file(hf_hub_download("timm/vgg16.tv_in1k", "model.safetensors"))
+
+
 class Lpips(nn.Module):
     """`lpips` on magnitudes, as its users apply it. AlexNet keeps random filters, since it is only timed."""
 
@@ -20,7 +27,7 @@ class Lpips(nn.Module):
         super().__init__()
         self.lpips = lpips.LPIPS(net=net, pnet_rand=True, verbose=False)
         if net == "vgg":
-            weights = load_file(hf_hub_download("timm/vgg16.tv_in1k", "model.safetensors"))
+            weights = _vgg_weights()
             self.lpips.net.load_state_dict(
                 {name: weights["features." + name.split(".", 1)[1]] for name in self.lpips.net.state_dict()}
             )
@@ -32,6 +39,22 @@ class Lpips(nn.Module):
 
     def forward(self, prediction: Tensor, target: Tensor, data_range: float = 1.0) -> Tensor:
         return self.each(prediction, target, data_range).mean()
+
+
+class Dists:
+    """DISTS on magnitudes, as a judge."""
+
+    def __init__(self) -> None:
+        vgg, weights = torchvision.models.vgg16(), _vgg_weights()
+        vgg.features.load_state_dict({name: weights[f"features.{name}"] for name in vgg.features.state_dict()})
+        with patch("torchvision.models.vgg16", return_value=vgg):  # it would download the same weights
+            self.dists = DISTS().requires_grad_(False).to(memory_format=torch.channels_last)
+
+    def each(self, prediction: Tensor, target: Tensor, data_range: float) -> Tensor:
+        """A value for each prediction. They may share one target."""
+        return self.dists(
+            *(_batch(image, data_range).expand(-1, 3, -1, -1) for image in (prediction, target))
+        ).flatten()
 
 
 class Ssim(SSIMLoss):

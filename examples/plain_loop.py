@@ -7,7 +7,7 @@ from mrifeat import PerceptualLoss, choose_weight
 from toy import ENCODER, toy_slices
 
 target, zero_filled, _ = toy_slices()
-data_range = target.abs().max()  # the volume's peak, so that slices of noise add next to nothing
+data_range = target.abs().max()
 network = torch.nn.Conv2d(1, 1, 5, padding=2, bias=False, dtype=torch.complex64)
 optimizer = torch.optim.Adam(network.parameters(), 1e-3)
 

@@ -1,4 +1,4 @@
-"""Stand-in data and arguments for the examples. Each takes an encoder file, or uses the ImageNet start."""
+"""Stand-in data and arguments for the examples. Each takes an encoder file, or uses none."""
 
 import sys
 

@@ -24,6 +24,7 @@ def train(
     data: list[Path],
     out: Path,
     encoder: Path | None = None,
+    perceptual: bool = False,
     weight: float | None = None,
     init: Path | None = None,
     config: str | None = None,
@@ -38,12 +39,13 @@ def train(
     json: Json = False,
     options: Reading = None,
 ) -> None:
-    """Train a network on fully sampled scans, with its usual loss and, given an encoder, the perceptual term.
+    """Train a network on fully sampled scans, with its usual loss and, if asked, the perceptual term.
 
     Args:
         data: Scans or a folder. Under a root, the train folders, with the val folders for validation.
         out: The run's folder.
         encoder: Add the perceptual loss of this encoder.
+        perceptual: Add the perceptual loss with no encoder.
         weight: That term's weight. By default it is picked from the gradients, and printed.
         init: An earlier run's folder to continue from.
         config: recon-gpu, or a TOML file of settings.
@@ -61,6 +63,7 @@ def train(
             data,
             out,
             encoder=encoder,
+            perceptual=perceptual,
             weight=weight,
             init=init,
             config=config,

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 import mrifeat
-from mrifeat import PerceptualLoss, ReadOptions, RunFolder, ScanFile, require
+from mrifeat import Encoder, PerceptualLoss, ReadOptions, RunFolder, ScanFile, require
 from recon.networks import FILE_NAME, Network, build_network, load_network, save_network
 from recon.problem import Problem
 from recon.settings import ARCHITECTURE, VARNET_DEFAULTS, Settings
@@ -118,6 +118,7 @@ def train(
     out: Path,
     *,
     encoder: Path | None = None,
+    perceptual: bool = False,
     weight: float | None = None,
     init: Path | None = None,
     config: str | None = None,
@@ -132,25 +133,29 @@ def train(
 
     Args:
         encoder: add the perceptual term with this encoder.
+        perceptual: add it with no encoder.
         weight: that term's weight. By default `mrifeat.choose_weight` picks it.
         init: an earlier run to continue from. It decides the architecture.
         overrides: any of `Settings`.
     """
     require(
-        weight is None or (encoder and 0 <= weight < math.inf),
-        "--weight (weight=) needs --encoder (encoder=), and must not be negative",
+        weight is None or ((encoder or perceptual) and 0 <= weight < math.inf),
+        "--weight (weight=) needs --encoder (encoder=) or --perceptual (perceptual=True), and must not be negative",
     )
     run = RunFolder(out.expanduser(), FILE_NAME, resume, overwrite)
     with mrifeat.process_group(device) as chosen:
         network = _start(config, init and init.expanduser(), overrides).to(chosen)
         settings = network.settings
-        term = None if encoder is None else PerceptualLoss(encoder).to(chosen)
+        adapted = None if encoder is None else Encoder.load(encoder)
+        term = PerceptualLoss(adapted) if adapted or perceptual else None
         run.claim()
         training, validation = split_scans(data, options)
         stream = Stream(training, settings)
         identity = asdict(replace(settings, workers=0)) | {
             "start": mrifeat.digest(network.state_dict()),
-            "perceptual": term and [term.fingerprint, weight],
+            "perceptual": term
+            and [mrifeat.digest({}, [adapted and adapted.fingerprint(), "dense", None, "mean"]), weight],
+            "grain": adapted and adapted.grain and mrifeat.digest(adapted.grain.filter.state_dict()),
             "scans": mrifeat.digest({}, [[file.path.name, file.n_slices] for file in training]),
             "processes": mrifeat.world_size(),
         }

@@ -79,3 +79,29 @@ def write_scan(path, volume=None, *, coils=3, seed=0, subject=None, acquisition=
     }
     attrs = {"patient_id": subject or f"patient-{seed}"} | ({"acquisition": acquisition} if acquisition else {})
     return write_h5(path, attrs, **standard | datasets)
+
+
+def head(count=1, size=128, seed=0, coarseness=2.5):
+    """Noise-free complex slices with plenty of background: a small, textured object peaking near 1."""
+    rng = np.random.default_rng(seed)
+    y, x = np.mgrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j]
+    texture = ndimage.gaussian_filter(rng.standard_normal((count, size, size)), (0, coarseness, coarseness))
+    level = (np.hypot(x / 0.6, y / 0.7) < 1) * (0.6 + 0.3 * np.tanh(4 * texture / texture.std()))
+    return torch.from_numpy(ndimage.gaussian_filter(level, (0, 0.5, 0.5)) * np.exp(0.6j * x)).to(torch.complex64)
+
+
+def grain(like, level, seed=0, correlation=0.0):
+    """Noise of deviation `level` in each part of an image `like`."""
+    draws = ndimage.gaussian_filter(noise(np.random.default_rng(seed), like.shape), correlation, axes=AXES)
+    draws = torch.from_numpy(level * draws / draws.real.std())
+    return (draws if like.is_complex() else draws.real).to(like.dtype)
+
+
+def blurred(images, sigma=1.5):
+    return torch.from_numpy(ndimage.gaussian_filter(images.numpy(), sigma, axes=AXES))
+
+
+def value_and_gradient(loss, prediction, *arguments, **options):
+    prediction = prediction.clone().requires_grad_()
+    value = loss(prediction, *arguments, **options)
+    return value.detach(), torch.autograd.grad(value.sum(), prediction)[0]

@@ -10,7 +10,19 @@ import torch
 PROJECT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("name", ["plain_loop", "varnet", "lightning_module", "deepinv_suploss", "sigpy_scoring"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "plain_loop",
+        "varnet",
+        "lightning_module",
+        "deepinv_suploss",
+        "sigpy_scoring",
+        "fastmri_unet",
+        "monai_3d",
+        "torchmetrics_validation",
+    ],
+)
 def test_each_example_lowers_its_loss(name, run, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(PROJECT / "examples")
@@ -19,6 +31,14 @@ def test_each_example_lowers_its_loss(name, run, monkeypatch, capsys, tmp_path):
     runpy.run_path(str(PROJECT / "examples" / f"{name}.py"))
     losses = [float(value) for value in re.findall(r"loss (\S+)", capsys.readouterr().out)]
     assert 0 < losses[-1] < losses[0]
+
+
+def test_only_the_complex_loss_repairs_phase(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(PROJECT / "examples")
+    monkeypatch.setattr(sys, "argv", ["phase_repair"])
+    runpy.run_path(str(PROJECT / "examples/phase_repair.py"))
+    on_magnitudes, on_complex = map(float, re.findall(r"off by (\S+)", capsys.readouterr().out))
+    assert on_complex < 0.25 * on_magnitudes
 
 
 def test_the_readmes_code_runs_where_its_command_leaves_the_demo(run, tmp_path, monkeypatch):

@@ -113,6 +113,11 @@ def read_tensors(path: PathLike, *, header_only: bool = False) -> tuple[dict[str
         raise InputError(f"{path} is not a whole safetensors file ({error}); pickles are never loaded") from error
 
 
+def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, named without it."""
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
 def digest(tensors: Mapping[str, Tensor], settings: object = None) -> str:
     """A short fingerprint of named tensors and of settings that JSON can hold.
 

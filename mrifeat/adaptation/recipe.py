@@ -9,6 +9,9 @@ from mrifeat._core.paths import PathLike
 from mrifeat._core.settings import check_minimum, check_types, load_settings
 from mrifeat.encoder.model import Architecture
 
+GRAIN_STEPS = 800
+_GRAIN_STEPS_PER_STEP, _GRAIN_STEPS_PER_EPOCH = 6, 80  # so that a short run stays short
+
 
 class Method(NamedTuple):
     """One of the paper's label-free methods. `blends` of None means the recipe's number; 0 means two views."""
@@ -53,6 +56,7 @@ class Recipe:
         flip: flip and transpose crops at random.
         epochs: passes over the patches.
         steps: in place of `epochs`. 0 gives the unadapted encoder.
+        grain_steps: for learning the scans' grain. By default 800, and fewer in a shortened run.
         batch_size: patches in a step, over all processes.
         optimizer: AdamW or SGD.
         learning_rate: the schedule's peak.
@@ -86,6 +90,7 @@ class Recipe:
 
     epochs: int = 10
     steps: int | None = None
+    grain_steps: int | None = None
     batch_size: int = 64
     optimizer: Optimizer = "adam"
     learning_rate: float = 3e-4
@@ -95,7 +100,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_types(self)
-        check_minimum(self, 0, "seed", "gain", "phase", "jitter", "steps", "epochs")
+        check_minimum(self, 0, "seed", "gain", "phase", "jitter", "steps", "epochs", "grain_steps")
         check_minimum(self, 0, "momentum", "weight_decay", "warmup", "layout_weight")
         check_minimum(self, 0, "temperature", "alpha", "learning_rate", strict=True)
         check_minimum(self, 1, "subjects", "slices", "patches_per_slice", "blends")
@@ -107,6 +112,14 @@ class Recipe:
     def architecture(self) -> Architecture:
         """The shape of the encoder."""
         return Architecture(self.backbone, self.stem, self.head)
+
+    @property
+    def n_grain_steps(self) -> int:
+        """How many steps learn the grain."""
+        if self.grain_steps is not None:
+            return self.grain_steps
+        matching = _GRAIN_STEPS_PER_EPOCH * self.epochs if self.steps is None else _GRAIN_STEPS_PER_STEP * self.steps
+        return min(matching, GRAIN_STEPS)
 
     @property
     def n_blends(self) -> int:

@@ -19,6 +19,7 @@ from mrifeat._core.paths import PathLike, as_path, as_paths
 from mrifeat._core.ranks import process_group, world_size
 from mrifeat._core.runs import RunFolder
 from mrifeat._core.storage import write_text
+from mrifeat.adaptation.grain import learn_grain
 from mrifeat.adaptation.recipe import METHODS, Recipe, load_recipe
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
@@ -107,7 +108,7 @@ def adapt(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Encoder:
-    """Adapt an ImageNet ResNet to a few fully sampled scans with Few-Max.
+    """Adapt an ImageNet ResNet to a few fully sampled scans with Few-Max, and learn their grain.
 
     Args:
         data: scan files or folders, a patch set, or a tensor of complex slices `(slices, H, W)`. None makes a demo from
@@ -176,10 +177,15 @@ def adapt(
 
         optimizer.zero_grad()
         encoder.cpu().eval()
+        if recipe.n_grain_steps:
+            logger.info("Learning the scans' grain for %d steps.", recipe.n_grain_steps)
+            encoder.grain = learn_grain(patches, steps=recipe.n_grain_steps, seed=recipe.seed, device=device)
+            logger.info("Their noise is about %.2g%% of the peak.", 100 * encoder.grain.level)
         encoder.provenance = Provenance(anatomy, data is None or encoder.provenance.demo, asdict(recipe))
         if run:
             summary = account.summary(patches) | {"seen_by_anchor": adapted_on(anchor)}
             record = {"settings": settings, "demo": encoder.provenance.demo, "data": summary, "hardware": hardware}
+            record["noise_level"] = encoder.grain and encoder.grain.level
             run.complete(partial(_save, encoder), record | {"encoder": encoder.fingerprint()} | history.summary())
     return encoder
 

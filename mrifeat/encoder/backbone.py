@@ -10,6 +10,7 @@ from mrifeat._core.errors import InputError
 from mrifeat._core.paths import PathLike
 from mrifeat._core.storage import load_weights, read_tensors
 from mrifeat.encoder.kernels import NarrowConv
+from mrifeat.images.filters import to_cells
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -33,7 +34,7 @@ class Trunk(nn.Module):
 
     def forward(self, channels: Tensor) -> list[Tensor]:
         """The feature maps of the pooled stem and of the four stages, for `(N, 2, H, W)`."""
-        stem = self.bn1(self.conv1(channels.contiguous(memory_format=torch.channels_last)))
+        stem = self.bn1(self.conv1(to_cells(channels, 1)))
         # Pooling and rectifying commute, and in this order there is a quarter as much to rectify.
         maps = [nn.functional.max_pool2d(stem, 3, stride=2, padding=1).relu()]
         for stage in (self.layer1, self.layer2, self.layer3, self.layer4):

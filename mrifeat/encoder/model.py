@@ -13,17 +13,20 @@ from mrifeat._core.choices import Backbone, Head, Stem
 from mrifeat._core.devices import Precision, autocast, fast_dtype, seeded
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import PathLike, as_path
-from mrifeat._core.storage import Format, digest, load_weights
+from mrifeat._core.storage import Format, digest, load_weights, with_prefix
 from mrifeat.encoder.backbone import Trunk, load_imagenet
 from mrifeat.encoder.folding import frozen
+from mrifeat.encoder.grain import Grain, GrainFilter
 from mrifeat.encoder.heads import N_FEATURES, GridHead, MlpHead
 from mrifeat.encoder.preprocessing import Preprocessing
+from mrifeat.encoder.shipped import shipped_filter
 from mrifeat.patches.patchset import PatchSet
 from mrifeat.patches.tissue import PATCH_SIZE
 
 logger = logging.getLogger(__name__)
 
-FORMAT = Format("encoder", 1)
+FORMAT = Format("encoder", 2)  # version 1 has no grain
+_GRAIN = "grain."
 FILE_NAME = "encoder.safetensors"
 
 Patches = Tensor | np.ndarray[Any, Any] | PatchSet
@@ -79,6 +82,11 @@ class Encoder(nn.Module):
     Args:
         architecture: its shape.
         seed: decides the random weights.
+
+    Attributes:
+        grain: what `adapt` learnt of the scans' noise, for the loss and the metric, or None.
+        preprocessing: what `embed` does to a patch first.
+        provenance: how it was made.
     """
 
     def __init__(self, architecture: Architecture, *, seed: int = 0) -> None:
@@ -86,6 +94,7 @@ class Encoder(nn.Module):
         self.architecture = architecture
         self.preprocessing = architecture.preprocessing
         self.provenance = Provenance()
+        self.grain: Grain | None = None
         with seeded(seed):
             self.trunk = Trunk(architecture.backbone)
             self.head = (GridHead if architecture.head == "grid" else MlpHead)(self.trunk.widths)
@@ -176,7 +185,7 @@ class Encoder(nn.Module):
         """
         device = device or self.device
         dtype = fast_dtype(device, precision)
-        network = frozen(self, dtype).to(device)
+        network = frozen(self, dtype)
         batch = 64 if device.type == "cpu" else 1024
 
         @torch.no_grad()
@@ -204,7 +213,7 @@ class Encoder(nn.Module):
         return self.embedder(precision)(patches)
 
     def fingerprint(self) -> str:
-        """Identify the embedding.
+        """Identify the embedding, which the grain is no part of.
 
         Returns:
             Twelve characters that depend on the weights, the architecture and the preprocessing.
@@ -229,7 +238,11 @@ class Encoder(nn.Module):
         Args:
             path: the file to write.
         """
-        FORMAT.save(path, self.state_dict(), self.describe())
+        tensors, description = self.state_dict(), self.describe()
+        if self.grain:
+            tensors |= self.grain.filter.state_dict(prefix=_GRAIN)
+            description["grain"] = {"level": self.grain.level}
+        FORMAT.save(path, tensors, description)
 
     @classmethod
     def restore(cls, tensors: dict[str, Tensor], description: dict[str, Any], source: PathLike) -> Self:
@@ -245,6 +258,11 @@ class Encoder(nn.Module):
         """
         with torch.device("meta"):  # skips drawing weights that are about to be replaced
             encoder = cls(Architecture(**description["architecture"]))
+        if "grain" in description:
+            encoder.grain = Grain(
+                GrainFilter.restore(with_prefix(tensors, _GRAIN), source), description["grain"]["level"]
+            )
+            tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(_GRAIN)}
         load_weights(encoder.to_empty(device="cpu"), tensors, source)
         try:
             encoder.preprocessing = Preprocessing(**description["preprocessing"])
@@ -275,3 +293,8 @@ class Encoder(nn.Module):
 def as_encoder(encoder: Encoder | PathLike) -> Encoder:
     """An encoder, loaded if a path was given."""
     return encoder if isinstance(encoder, Encoder) else Encoder.load(encoder)
+
+
+def filter_of(encoder: Encoder | None) -> GrainFilter:
+    """The grain filter that an encoder has learnt, or else the shipped one."""
+    return encoder.grain.filter if encoder and encoder.grain else shipped_filter()

@@ -10,17 +10,23 @@ from torch import Tensor
 from mrifeat._core.errors import require
 from mrifeat._core.intervals import Estimate
 from mrifeat.bank.memory import MemoryBank
-from mrifeat.encoder.model import Encoder
+from mrifeat.encoder.folding import frozen
+from mrifeat.encoder.grain import GrainFilter
+from mrifeat.encoder.model import Encoder, filter_of
+from mrifeat.encoder.shipped import shipped_filter
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
 from mrifeat.evaluation.recall import CHANGES, GALLERY, found_again, perturb
+from mrifeat.evaluation.selectivity import DAMAGES, Trials
 from mrifeat.images.metrics import ssim
+from mrifeat.loss.distances import DenseDistance, PatchDistance
 from mrifeat.patches.patchset import PatchSet, rank_within
 
 _NEIGHBOUR_QUERIES, _NEIGHBOURS = 250, 5
 _SHOWN = 8
 _LANDSCAPE_PATCHES = 48
+_TRIALS = 128
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,20 @@ class Bench:
         sets = {name: [name] for name in CHANGES} | {"all": list(CHANGES)}
         return {name: perturb(self.patches, self.gallery, own, np.random.default_rng(1)) for name, own in sets.items()}
 
+    @cached_property
+    def _trials(self) -> Trials:
+        return Trials(self.patches[self.gallery[:_TRIALS]].to(self.device))
+
+    def _selectivity(self, grain: GrainFilter, **distances: DenseDistance | PatchDistance) -> dict[str, Estimate]:
+        """For each distance and damage, each subject's mean response to it over that to grain."""
+        metrics: dict[str, Estimate] = {}
+        for mode, distance in distances.items():
+            responses = self._trials.responses(frozen(grain), distance)
+            means = {name: self._over_subjects(self.gallery[:_TRIALS], own).values for name, own in responses.items()}
+            to_grain = np.maximum(means["grain"], 1e-12)
+            metrics |= {f"{mode}_{damage}": Estimate.of(means[damage] / to_grain) for damage in DAMAGES}
+        return metrics
+
     def _over_subjects(self, indices: Tensor, values: Tensor) -> Estimate:
         return Estimate.over(self.subjects[indices].tolist(), values.double().tolist())
 
@@ -86,10 +106,11 @@ class Bench:
         return self._over_subjects(self.scored, patch_nrmse(decoded, self.magnitudes[1]))
 
     def references(self, *, quick: bool) -> Measured:
-        """The mean patch and PCA-128 and, unless `quick`, the decoder's check on PCA's and on shuffled features."""
+        """The mean patch, PCA-128, the loss with no encoder and, unless `quick`, the checks of the decoder."""
         fitted, scored = self.magnitudes
         codes, queries, decoded = pixel_pca(fitted, scored)
         metrics = {"mean_patch": self._error(fitted.mean(0).expand_as(scored)), "pca": self._error(decoded)}
+        metrics |= self._selectivity(shipped_filter(), dense=DenseDistance())
         if not quick:
             shuffled = codes[torch.from_numpy(np.random.default_rng(2).permutation(len(codes)))]
             metrics["decoder_on_pca"] = self._error(conv_decoder(codes, fitted, queries))
@@ -109,6 +130,7 @@ class Bench:
         for name, changed in self.perturbed.items():
             hits = found_again(embed(changed), features[self.gallery])
             metrics[f"recall_{name.replace(' ', '_')}"] = self._over_subjects(self.gallery, hits)
+        metrics |= self._selectivity(filter_of(encoder), dense=DenseDistance(), patch=PatchDistance(encoder))
         alike = self._neighbours(features)
         metrics |= alike.metrics
         pictures = {"decoded": decoded[self.shown].cpu(), **alike.pictures}

@@ -27,7 +27,7 @@ from mrifeat.scans.options import ReadOptions
 
 logger = logging.getLogger(__name__)
 
-_CACHE = Format("evaluation", 1)
+_CACHE = Format("evaluation", 2)
 
 
 def _cached(path: Path, key: list[object], measure: Callable[[], Measured]) -> Measured:
@@ -100,7 +100,7 @@ def compare(
     bench = held_out_bench(
         data if val is None else val, seen, anatomy=anatomy, patches=patches, options=options, device=device
     )
-    key = [bench.patches.fingerprint(), quick]
+    key = [_CACHE.version, bench.patches.fingerprint(), quick]
 
     measured, curves = {}, {}
     for name, own in recipes.items():

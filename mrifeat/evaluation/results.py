@@ -35,6 +35,13 @@ _TABLES = {
         "neighbour_acquisition": "same acquisition",
     },
 }
+_LOSS_TITLE = "As a loss: the response to each damage over that to grain (higher is better)"
+_LOSS_HEADINGS = {
+    "dense_detail": "lost detail",
+    "dense_aliasing": "aliasing",
+    "patch_detail": "patch mode: lost detail",
+    "patch_aliasing": "patch mode: aliasing",
+}
 _REFERENCES = {
     "mean_patch": "mean patch",
     "pca": "PCA-128 of the pixels",
@@ -68,8 +75,16 @@ class Evaluation:
             keys = [key for key in headings if all(key in measured.metrics for measured in self.encoders.values())]
             rows = [[name, *(f"{own.metrics[key]:.3f}" for key in keys)] for name, own in self.encoders.items()]
             tables.append(Table(title, ["encoder", *(headings[key] for key in keys)], rows))
-        rows = [[_REFERENCES[key], f"{estimate:.3f}"] for key, estimate in self.references.metrics.items()]
-        return [tables[0], Table("References", ["", "NRMSE"], rows), *tables[1:]]
+        found = self.references.metrics
+        rows = [[name, f"{found[key]:.3f}"] for key, name in _REFERENCES.items() if key in found]
+        return [self._loss_table(), tables[0], Table("References", ["", "NRMSE"], rows), *tables[1:]]
+
+    def _loss_table(self) -> Table:
+        rows = [
+            [name, *(f"{own.metrics[key]:.2f}" if key in own.metrics else "" for key in _LOSS_HEADINGS)]
+            for name, own in [("no encoder", self.references), *self.encoders.items()]
+        ]
+        return Table(_LOSS_TITLE, ["encoder", *_LOSS_HEADINGS.values()], rows)
 
     def record(self) -> dict[str, Any]:
         """Everything but the pictures, for JSON.

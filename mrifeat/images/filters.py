@@ -8,6 +8,7 @@ from torch import Tensor
 
 PHASE_SIGMA = 6.0
 _CUT_OFF = 4  # sigmas. The far tail would be denormal numbers, which are slow.
+_MEDIAN_OF_NORMAL = 0.6745  # of its absolute value
 _BAND = 160  # rows of the smoothing matrix that are built at once
 
 
@@ -30,6 +31,15 @@ def blur(images: Tensor, sigma: float) -> Tensor:
     height, width = images.shape[-2:]
     images = torch.cat([images[..., near] @ weights.T for near, weights in _bands(width, sigma, images)], -1)
     return torch.cat([weights @ images[..., near, :] for near, weights in _bands(height, sigma, images)], -2)
+
+
+def noise_deviation(images: Tensor, lag: int) -> Tensor:
+    """The noise `(N,)` of real images `(N, H, W)`, from the median mixed difference, which ignores edges.
+
+    Pixels `lag` apart are taken to have independent noise, which nearer ones lack after zero-filling.
+    """
+    corners = images[:, ::lag, ::lag]
+    return corners.diff(dim=1).diff(dim=2).abs().flatten(1).median(1).values / (2 * _MEDIAN_OF_NORMAL)
 
 
 def to_channels(images: Tensor) -> Tensor:
@@ -74,3 +84,17 @@ def smooth_phase(image: Tensor) -> Tensor:
     """
     real, imaginary = phase_correction(to_channels(image[None]))[0]
     return torch.complex(real, -imaginary)
+
+
+def to_cells(images: Tensor, side: int) -> Tensor:
+    """`pixel_unshuffle` into the channels-last memory that convolutions are fastest on, in one copy."""
+    count, channels, height, width = images.shape
+    cells = images.reshape(count, channels, height // side, side, width // side, side).permute(0, 2, 4, 1, 3, 5)
+    return cells.flatten(3).contiguous().permute(0, 3, 1, 2)
+
+
+def from_cells(cells: Tensor, side: int) -> Tensor:
+    """The inverse of `to_cells`."""
+    count, _, rows, columns = cells.shape
+    images: Tensor = cells.unflatten(1, (-1, side, side)).permute(0, 1, 4, 2, 5, 3)
+    return images.reshape(count, -1, rows * side, columns * side)

@@ -1,91 +1,183 @@
-"""The layouts in which hosts pass images, converted once to real and imaginary channels."""
+"""The layouts in which hosts pass images, masks and ranges, converted once to a batch of slices."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat._core.errors import InputError
+from mrifeat._core.errors import InputError, require
 
 Layout = Literal["channels", "real"] | None
 Image = Tensor | np.ndarray[Any, Any]
 DataRange = Tensor | np.ndarray[Any, Any] | float | None
 
 MIN_SIZE = 32
+_MANY_IMAGES = 128  # a bare stack with fewer is taken for a batch, whatever its shape
 
 
 class Pair(NamedTuple):
-    """A prediction and its detached target as `(N, channels, H, W)`: two channels if complex, one if real."""
+    """A prediction and its detached target as slices `(N, C, H, W)`: two channels if complex, one if real.
+
+    Attributes:
+        mask: weights from 0 to 1, `(N, 1, H, W)`, or None.
+        leading: the axes that N stands for.
+        n_slices: how many consecutive slices make a volume.
+        slices_last: the caller's volumes had their slices on the last axis.
+    """
 
     prediction: Tensor
     target: Tensor
+    mask: Tensor | None
     leading: tuple[int, ...]
+    n_slices: int
+    slices_last: bool
+
+    def as_given(self, maps: Tensor) -> Tensor:
+        """Maps `(N, 1, H, W)` with the caller's axes."""
+        maps = maps.reshape(*self.leading, *maps.shape[-2:])
+        return maps.movedim(-3, -1) if self.slices_last else maps
 
 
-def _tensor(value: Image) -> Tensor:
-    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+def as_tensor(value: Image | float) -> Tensor:
+    """A tensor as it is, or a copy of an array of any byte order, strides or width."""
+    if isinstance(value, Tensor):
+        return value
+    array = np.asarray(value)
+    require(array.dtype.kind in "biufc", f"got an array of {array.dtype}: pass numbers")
+    single = np.can_cast(array.dtype, np.complex64) or array.dtype.kind in "iu"
+    kinds = (np.complex64, np.complex128) if array.dtype.kind == "c" else (np.float32, np.float64)
+    return torch.from_numpy(np.array(array, kinds[not single], order="C"))
 
 
 def _describe(image: Tensor) -> str:
     return f"{str(image.dtype).removeprefix('torch.')} {tuple(image.shape)}"
 
 
-def _channels_first(image: Tensor, layout: Layout) -> Tensor:
-    """`(..., channels, H, W)`."""
-    if image.is_complex():
-        return torch.view_as_real(image.resolve_conj()).movedim(-1, -3)
+def _complex_axis(image: Tensor, layout: Layout, spatial_dims: int) -> int | None:
+    """The axis of a real tensor that holds real and imaginary parts, if any does."""
     if layout == "real":
-        return image.unsqueeze(-3)
-    # Axis 1 of a batch, of volumes too, or the axis before H and W.
-    pairs = [axis for axis in (min(1, image.ndim - 3), image.ndim - 3) if axis >= 0 and image.shape[axis] == 2]
+        return None
+    # Axis 1 of a batch, or the axis before the image's own.
+    before_image = image.ndim - spatial_dims - 1
+    candidates = sorted({axis for axis in (min(1, before_image), before_image) if axis >= 0 and image.shape[axis] == 2})
     if layout == "channels":
-        if not pairs:
-            raise InputError(f"got {_describe(image)} with layout='channels': expected (B, 2, H, W)")
-        return image.movedim(pairs[0], -3)
-    if image.ndim > 2 and image.shape[-1] == 2:
-        return image.movedim(-1, -3)
-    if image.ndim > 3 and pairs:
+        if not candidates:
+            raise InputError(f"got {_describe(image)} with layout='channels': expected (B, 2, ...)")
+        if len(candidates) > 1:
+            raise InputError(
+                f"got {_describe(image)} with layout='channels', where axis {candidates[0]} or {candidates[1]} could "
+                "be real and imaginary: pass complex tensors, as from torch.complex(*x.unbind(axis))"
+            )
+        return candidates[0]
+    if image.ndim > spatial_dims and image.shape[-1] == 2:
+        if spatial_dims == 2 or image.ndim > 5:
+            return image.ndim - 1
+        if image.ndim < 5 or image.shape[1] != 1:
+            raise InputError(
+                f"got {_describe(image)}: pass torch.view_as_complex of it if the last axis is real and imaginary, "
+                "or layout='real' if it holds two slices"
+            )
+    if image.ndim > spatial_dims + 1 and candidates:
         raise InputError(
-            f"got {_describe(image)}: pass layout='channels' if axis {pairs[0]} is real and imaginary, "
+            f"got {_describe(image)}: pass layout='channels' if axis {candidates[0]} is real and imaginary, "
             "or layout='real' if it holds two real images"
         )
-    return image.unsqueeze(-3)
+    return None
 
 
-def as_pair(prediction: Image, target: Image, layout: Layout) -> Pair:
-    """Check that the two images match, and convert them to float32 channels (float64 if the prediction is)."""
-    prediction, target = _tensor(prediction), _tensor(target).detach()
-    if prediction.is_complex() != target.is_complex() or prediction.shape != target.shape or prediction.ndim < 2:
-        mixed = prediction.is_complex() != target.is_complex() or (prediction.shape[-1:] == (2,)) != (
-            target.shape[-1:] == (2,)
+def _channels_last(image: Tensor, axis: int | None) -> Tensor:
+    """`(..., C)`."""
+    if image.is_complex():
+        return torch.view_as_real(image.resolve_conj())
+    return image.unsqueeze(-1) if axis is None else image.movedim(axis, -1)
+
+
+def _check_match(prediction: Tensor, target: Tensor, spatial_dims: int) -> None:
+    if target.requires_grad and not prediction.requires_grad and torch.is_grad_enabled():
+        raise InputError(
+            "only the second image needs a gradient, so this would train nothing: pass (prediction, target) in that "
+            "order, or detach the target"
         )
-        remedy = (
-            "pass both as complex in one layout, or take the magnitude (abs) of the complex one"
-            if mixed
-            else "pass images (..., H, W) of the same shape, cropping or squeezing one to match"
-        )
+    one_is_complex = prediction.is_complex() != target.is_complex()
+    if one_is_complex or prediction.shape != target.shape or prediction.ndim < spatial_dims:
+        if one_is_complex or (prediction.shape[-1:] == (2,)) != (target.shape[-1:] == (2,)):
+            remedy = "pass both as complex in one layout, or take the magnitude (abs) of the complex one"
+        else:
+            axes = "D, H, W" if spatial_dims == 3 else "H, W"
+            remedy = f"pass images (..., {axes}) of the same shape, cropping or squeezing one to match"
         raise InputError(f"got a prediction of {_describe(prediction)} and a target of {_describe(target)}: {remedy}")
-    first, second = _channels_first(prediction, layout), _channels_first(target, layout)
-    if min(first.shape[-2:]) < MIN_SIZE or first.numel() == 0:
+
+
+def _has_slices_last(shape: tuple[int, ...], spatial_dims: int) -> bool:
+    """Whether the last axis plainly runs across slices. For a volume a wrong guess is harmless, as all planes count."""
+    if len(shape) < 3:
+        return False
+    first, second, last = shape[-3:]
+    if spatial_dims == 3:
+        return last < min(first, second) or first == second != last
+    if min(first, second) < (MIN_SIZE if len(shape) > 3 or last < MIN_SIZE else _MANY_IMAGES):
+        return False
+    return last < MIN_SIZE or first == second > last or 2 * last <= min(first, second)
+
+
+def _as_mask(mask: Image, shape: tuple[int, ...], axis: int | None, like: Tensor) -> Tensor:
+    """Weights of the images' own `shape`."""
+    weights = as_tensor(mask).detach()
+    if axis is not None and weights.ndim == len(shape) + 1:  # it has the axis of real and imaginary parts too
+        weights = weights.select(axis, 0)
+    sizes = list(weights.shape)
+    fits = len(sizes) <= len(shape) and all(
+        own in (1, size) for own, size in zip(sizes[::-1], shape[::-1], strict=False)
+    )
+    # (B, H, W) beside (B, 1, H, W) can only mean one for each image.
+    same_images = [size for size in sizes if size != 1] == [size for size in shape if size != 1]
+    if weights.is_complex() or not (fits or same_images):
+        raise InputError(f"got a mask of {_describe(weights)}: pass booleans or weights that broadcast to {shape}")
+    return (weights if fits else weights.reshape(shape)).to(like).clamp(0, 1).expand(shape)
+
+
+def as_pair(prediction: Image, target: Image, mask: Image | None, layout: Layout, spatial_dims: int) -> Pair:
+    """Check that the images match, and convert them to float32 slices (float64 if the prediction is)."""
+    prediction, target = as_tensor(prediction), as_tensor(target)
+    _check_match(prediction, target, spatial_dims)
+    axis = None if prediction.is_complex() else _complex_axis(prediction, layout, spatial_dims)
+    first, second = _channels_last(prediction, axis), _channels_last(target.detach(), axis)
+    first = first.to(torch.float64 if first.dtype == torch.float64 else torch.float32)
+    shape = tuple(first.shape[:-1])
+    slices_last = _has_slices_last(shape, spatial_dims)
+    if slices_last and spatial_dims == 2:
+        raise InputError(
+            f"got {_describe(prediction)}, which looks like a volume with its slices on the last axis: use "
+            "spatial_dims=3 or move that axis before H and W. If these are separate images, pass (B, 1, H, W)"
+        )
+
+    *leading, height, width = (*shape[:-3], shape[-1], *shape[-3:-1]) if slices_last else shape
+    if min(height, width) < MIN_SIZE or first.numel() == 0:
         raise InputError(f"got {_describe(prediction)}: pass at least one image of at least {MIN_SIZE}×{MIN_SIZE}")
-    dtype = torch.float64 if first.dtype == torch.float64 else torch.float32
-    first, leading = first.to(dtype), tuple(first.shape[:-3])
-    return Pair(first.reshape(-1, *first.shape[-3:]), second.to(first).reshape(-1, *first.shape[-3:]), leading)
+
+    def as_slices(images: Tensor) -> Tensor:
+        images = images.movedim(-2, -4) if slices_last else images
+        return images.movedim(-1, -3).reshape(-1, images.shape[-1], height, width)
+
+    weights = None if mask is None else as_slices(_as_mask(mask, shape, axis, first)[..., None])
+    n_slices = leading[-1] if spatial_dims == 3 or len(leading) > 1 else 1
+    return Pair(as_slices(first), as_slices(second.to(first)), weights, tuple(leading), n_slices, slices_last)
 
 
 def as_ranges(data_range: DataRange, pair: Pair) -> Tensor:
-    """One range for each image, `(N, 1, 1, 1)`, with 0 where there is none. `(B,)` spreads along the first axis."""
+    """One range for each slice, `(N, 1, 1, 1)`, with 0 where there is none. `(B,)` spreads along the first axis."""
     if data_range is None or isinstance(data_range, int | float):
-        if data_range is not None and not 0 <= data_range < float("inf"):
+        if data_range is not None and not 0 <= data_range < math.inf:
             raise InputError(f"got data_range={data_range}: pass the volume's peak magnitude")
         return pair.target.new_full((len(pair.target), 1, 1, 1), data_range or 0)
-    ranges = _tensor(data_range).detach().to(pair.target)
+    ranges = as_tensor(data_range).detach()
     # As many values as some first axes of the images hold, in the same arrangement.
     sizes = [size for size in ranges.shape if size != 1]
-    if sizes != [size for size in pair.leading if size != 1][: len(sizes)]:
+    if ranges.is_complex() or sizes != [size for size in pair.leading if size != 1][: len(sizes)]:
         raise InputError(
-            f"got data_range of shape {tuple(ranges.shape)} for images with leading axes {pair.leading}: "
-            "pass one number, or one for each item of the batch"
+            f"got a data_range of {_describe(ranges)} for images with leading axes {pair.leading}: "
+            "pass one real number, or one for each item of the batch"
         )
-    return ranges.reshape(-1, 1).expand(-1, len(pair.target) // ranges.numel()).reshape(-1, 1, 1, 1)
+    return ranges.to(pair.target).reshape(-1, 1).expand(-1, len(pair.target) // ranges.numel()).reshape(-1, 1, 1, 1)

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from mrifeat._core.errors import require
+from mrifeat.loss.comparison import Comparison
 
 DEFAULT_RATIO = 3.0
+PATCH_RATIO = 0.3  # a deep network's gradient is rough, and more of it costs NRMSE
 
 
 def _gradient_norm(loss: Callable[..., Tensor], prediction: Tensor, target: Tensor, data_range: Any = None) -> float:
@@ -28,7 +30,7 @@ def choose_weight(
     base_loss: Callable[..., Tensor],
     batches: Iterable[Sequence[Any]],
     *,
-    ratio: float = DEFAULT_RATIO,
+    ratio: float | None = None,
 ) -> float:
     """The weight at which `loss`'s gradient is `ratio` times as long as `base_loss`'s.
 
@@ -39,11 +41,13 @@ def choose_weight(
         base_loss: your own loss, any callable of `(prediction, target)`.
         batches: a few `(prediction, target)` or `(prediction, target, data_range)`, best from a network that is already
             partly trained. The range goes to each loss that has a `data_range` parameter.
-        ratio: how many times as long.
+        ratio: how many times as long. By default 3, and 0.3 for `mode="patch"`.
 
     Returns:
         The factor for `loss`.
     """
+    if ratio is None:
+        ratio = PATCH_RATIO if isinstance(loss, Comparison) and loss.mode == "patch" else DEFAULT_RATIO
     require(0 < ratio < math.inf, f"got ratio={ratio}: it must be above 0")
     added = base = 0.0
     for batch in batches:

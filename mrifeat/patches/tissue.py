@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat.images.filters import blur
+from mrifeat.images.filters import blur, noise_deviation
 
 PATCH_SIZE = 90
 _MIN_SNR = 3.2  # pure complex noise has a magnitude whose mean is 1.9 deviations
@@ -17,9 +17,7 @@ def tissue_mask(images: Tensor) -> Tensor:
     magnitude = images.abs()
     magnitude = magnitude / (magnitude.max() or 1)
     level = blur(magnitude, 2.5)
-    # The median mixed difference measures noise and ignores edges. Its lag outreaches zero-filling's correlation.
-    corners = magnitude[:, ::3, ::3]
-    noise = corners.diff(dim=1).diff(dim=2).abs().flatten(1).median(1).values / (2 * 0.6745)
+    noise = noise_deviation(magnitude, lag=3)
     threshold = (_MIN_SNR * noise).clamp(min=_MIN_LEVEL * float(level.max()))
     if not images.imag.any():
         # A root-sum-of-squares has a noise floor many deviations high, so compare with the darkest part too.

@@ -66,6 +66,20 @@ def _knee(canvas: _Canvas) -> Array:
     return image
 
 
+def _volume(canvas: _Canvas, anatomy: str, slices: int) -> Array:
+    images = []
+    for canvas.depth in np.linspace(0, 1, slices):
+        tissue = ndimage.gaussian_filter((_brain if anatomy == "brain" else _knee)(canvas), 0.7)
+        shading = 1 + 0.05 * canvas.texture(0.8) + 0.08 * canvas.texture(18)
+        images.append(tissue * shading * np.exp(0.7j * canvas.texture(40)))
+    return np.stack(images)
+
+
+def synthetic_volume(anatomy: str, slices: int, rng: np.random.Generator) -> Array:
+    """One subject's complex slices `(slices, 192, 192)` with no noise, peaking near 1."""
+    return _volume(_Canvas(rng), anatomy, slices)
+
+
 def write_synthetic_scans(folder: Path, anatomy: str, *, subjects: int = 10, slices: int = 6, seed: int = 0) -> None:
     """Draw `subjects` multi-coil scans and write them into `folder` in fastMRI's format."""
     require(anatomy in ("brain", "knee"), f"only brain and knee have a demo, not {anatomy!r}: pass --data (data=)")
@@ -76,12 +90,7 @@ def write_synthetic_scans(folder: Path, anatomy: str, *, subjects: int = 10, sli
         n_coils = int(rng.integers(2, 6))
         centres = 1.7 * np.exp(2j * np.pi * (np.arange(n_coils) / n_coils + rng.uniform()))
         maps = 1 / (canvas.plane - centres[:, None, None])
-        images = []
-        for canvas.depth in np.linspace(0, 1, slices):
-            tissue = ndimage.gaussian_filter((_brain if anatomy == "brain" else _knee)(canvas), 0.7)
-            shading = 1 + 0.05 * canvas.texture(0.8) + 0.08 * canvas.texture(18)
-            images.append(tissue * shading * np.exp(0.7j * canvas.texture(40)))
-        coils = np.stack(images)[:, None] * maps / np.linalg.norm(maps, axis=0)
+        coils = _volume(canvas, anatomy, slices)[:, None] * maps / np.linalg.norm(maps, axis=0)
         coils += rng.uniform(0.004, 0.015) * rng.standard_normal((*coils.shape, 2)).view(np.complex128)[..., 0]
         coils = (5e-4 * coils).astype(np.complex64)
         with h5py.File(folder / f"synthetic_{anatomy}_{subject:02}.h5", "w") as file:

@@ -18,7 +18,7 @@ from mrifeat._core.tables import Table, write_csv
 from mrifeat.encoder.model import Encoder
 from mrifeat.images.fourier import center_crop
 from mrifeat.images.metrics import image_metrics
-from mrifeat.loss.perceptual import PerceptualLoss
+from mrifeat.loss.metric import FeatureDistance
 from mrifeat.scans.discovery import list_scans, name_subjects
 from mrifeat.scans.formats.fastmri import read_magnitudes
 from mrifeat.scans.formats.readers import scan_stem
@@ -59,7 +59,7 @@ class Scores:
     """
 
     sets: dict[str, list[VolumeScore]]
-    loss: PerceptualLoss
+    loss: FeatureDistance
     options: ReadOptions
 
     def overall(self, name: str) -> dict[str, float]:
@@ -217,14 +217,14 @@ def score(
         logger.warning("%d target(s) have no prediction, such as %s.", len(unscored), unscored[0].name)
 
     subjects = name_subjects(targets, options)
-    loss = PerceptualLoss(encoder, layout="real").to(device)
+    loss = FeatureDistance(encoder, layout="real", reduction="mean")
     sets: dict[str, list[VolumeScore]] = {name: [] for name in matches}
     for path in merged:
         reference, subject = read_target(path, options)
         for name, matched in matches.items():
             prediction = read_prediction(matched[path], reference)
             with reading(matched[path]):
-                distance = float(loss(prediction.to(device), reference.to(device), float(reference.max())))
+                distance = float(loss(prediction[None].to(device), reference[None].to(device), float(reference.max())))
             metrics = {"distance": distance, **image_metrics(prediction.numpy(), reference.numpy())}
             sets[name].append(VolumeScore(matched[path], path, subjects.get(path, subject), metrics))
     return Scores(sets, loss, options)

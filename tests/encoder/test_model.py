@@ -10,7 +10,9 @@ from safetensors.torch import load_file, save_file
 
 from mrifeat import Encoder, atomic
 from mrifeat._core.storage import Format
+from mrifeat.encoder.dense import DenseFeatures, early_weights
 from mrifeat.encoder.model import FORMAT, Architecture, Provenance
+from mrifeat.images.filters import to_channels
 
 from factories import images
 
@@ -119,3 +121,15 @@ def test_the_stored_preprocessing_is_what_is_applied(encoder, tmp_path):
     for unknown in ({"scale": "median"}, {"patch_size": 64}, {"denoise": True}):
         with pytest.raises(ValueError, match=r"preprocessing.*upgrade"):
             stored_with(**unknown)
+
+
+@pytest.mark.parametrize("shape", [(48, 48), (37, 50), (50, 35)])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_the_dense_features_are_the_trunks_own(encoder, shape, channels):
+    both = to_channels(images(1, shape)) * (torch.arange(2) < channels)[:, None, None]
+    with torch.no_grad():
+        stem = torch.nn.MaxPool2d(4, 2, 1, ceil_mode=True)(encoder.trunk.bn1(encoder.trunk.conv1(both)).relu())
+        expected = torch.nn.functional.normalize(encoder.trunk.layer1[0](stem)).permute(0, 2, 3, 1)
+    torch.testing.assert_close(
+        DenseFeatures(early_weights(encoder.trunk))(both[:, :channels]), expected, atol=1e-4, rtol=0
+    )

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -9,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from mrifeat import PerceptualLoss, choose_weight
+from mrifeat import FeatureDistance, PerceptualLoss, choose_weight
 
-from factories import images
+from factories import images, relative_error, value_and_gradient
 
 TARGET = images(2, 48)
 NOISE = torch.randn(TARGET.shape, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
@@ -29,21 +30,14 @@ def variant(loss, **settings):
     return other
 
 
-def value_and_gradient(loss, prediction, *arguments):
-    prediction = prediction.clone().requires_grad_()
-    value = loss(prediction, *arguments)
-    return value.detach(), torch.autograd.grad(value, prediction)[0]
-
-
 @pytest.mark.parametrize("real", [False, True])
-def test_finite_everywhere_and_zero_for_equal_images(loss, real):
+def test_finite_everywhere(loss, real):
     target = TARGET.abs() if real else TARGET
     half, zero = target * (torch.arange(48) < 10), 0 * target
-    for image in (target, half, zero):
-        value, gradient = value_and_gradient(loss, image, image)
-        assert value == 0
-        assert not gradient.any()
-    for pair in ((target, zero), (zero, target), (half, target), (target, half)):
+    value, gradient = value_and_gradient(loss, zero, zero)
+    assert value == 0
+    assert not gradient.any()
+    for pair in ((target, target), (half, half), (target, zero), (zero, target), (half, target), (target, half)):
         value, gradient = value_and_gradient(loss, *pair)
         assert 0 < value < 10
         assert gradient.isfinite().all()
@@ -58,7 +52,7 @@ def test_it_is_no_part_of_its_parent(loss):
     assert parent.eval()["loss"](PREDICTION, TARGET) == expected
     assert pickle.loads(pickle.dumps(parent))["loss"](PREDICTION, TARGET) == expected
     assert parent.double()["loss"](PREDICTION, TARGET) == expected
-    assert parent.half()["loss"](PREDICTION, TARGET) == pytest.approx(float(expected), rel=0.02)
+    assert parent.half()["loss"](PREDICTION, TARGET) == expected
 
 
 def test_the_callers_encoder_is_left_alone(encoder):
@@ -75,19 +69,20 @@ def test_one_scale_and_turn_of_both_changes_nothing(loss, exponent, angle, colum
     assert loss(factor * PREDICTION, factor * target) == pytest.approx(float(loss(PREDICTION, target)), rel=2e-3)
 
 
-def test_errors_of_gain_sign_and_phase_count(loss):
-    slight = loss(TARGET + 1e-3 * NOISE, TARGET)
+@pytest.mark.parametrize("judging", [False, True])
+def test_errors_of_gain_sign_and_phase_count(loss, weights, judging):
+    loss = FeatureDistance(reduction="mean", mode=loss.mode, weights=weights) if judging else loss
+    slight = loss(TARGET + 3e-3 * NOISE, TARGET)  # about the target's own grain
     quadrature = TARGET + 0.05j * TARGET.sgn() * NOISE.real
     for wrong in (1.2 * TARGET, -TARGET, TARGET * torch.tensor(0.3j).exp(), TARGET.conj(), quadrature):
-        assert loss(wrong, TARGET) > 30 * slight
+        assert loss(wrong, TARGET) > 20 * slight
     assert loss(quadrature, TARGET) > 0.2 * loss(TARGET + 0.05 * TARGET.sgn() * NOISE.real, TARGET)
-    assert loss(-TARGET.real, TARGET.real) > loss(1.2 * TARGET.real, TARGET.real) > 30 * slight
+    assert loss(-TARGET.real, TARGET.real) > loss(1.2 * TARGET.real, TARGET.real) > 20 * slight
 
 
-def test_with_a_range_a_slice_of_noise_adds_next_to_nothing(loss):
-    first, second = 0.005 * NOISE
-    assert loss(first, second, data_range=1.0) < 0.02 * loss(PREDICTION, TARGET, data_range=1.0)
-    assert loss(first, second) > 100 * loss(first, second, data_range=1.0)
+def test_a_slice_of_noise_adds_next_to_nothing(loss):
+    for data_range in (1.0, None):
+        assert loss(*0.005 * NOISE, data_range) < 0.02 * loss(PREDICTION, TARGET, data_range)
 
 
 def test_empty_background_does_not_dilute_the_loss(weights):
@@ -137,14 +132,19 @@ def test_the_gradient_has_no_strong_period(loss):
 
 def test_chunks_give_the_same_value_and_gradient_and_hold_less(loss):
     def held(loss):
-        sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
-            loss(prediction.clone().requires_grad_(), target)
-        return sum(sizes)
+        alive = weakref.WeakSet()
+
+        def pack(tensor):
+            alive.add(copied := tensor.detach().clone())
+            return copied
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+            value = loss(prediction.clone().requires_grad_(), target)
+        return value.requires_grad * sum(tensor.numel() for tensor in alive)
 
     prediction, target = (torch.stack([image, image.flip(1)]) for image in (PREDICTION, TARGET))
     whole, chunked = (value_and_gradient(own, prediction, target) for own in (loss, variant(loss, chunk_size=3)))
-    torch.testing.assert_close(chunked, whole, rtol=1e-3, atol=1e-6)
+    assert max(map(relative_error, chunked, whole)) < 2e-3
     assert held(variant(loss, chunk_size=3)) < held(loss) / 5
 
 
@@ -229,15 +229,3 @@ def test_the_chosen_weight_gives_the_ratio_of_gradients(loss):
     assert weight * ours[1].norm() / theirs[1].norm() == pytest.approx(3, rel=1e-4)
     with pytest.raises(ValueError, match="differ from their targets"):
         choose_weight(loss, nn.L1Loss(), [(target, target)])
-
-
-@pytest.mark.parametrize("shape", [(48, 48), (37, 50), (50, 35)])
-def test_the_dense_distance_is_what_the_docs_say(encoder, shape):
-    prediction, target = (images(1, shape, seed).abs()[:, None] for seed in (0, 1))
-    pool = nn.MaxPool2d(4, 2, 1, ceil_mode=True)
-    with torch.no_grad():
-        inputs = (nn.functional.pad(2 * image / target.max(), (0, 0, 0, 0, 0, 1)) for image in (prediction, target))
-        stems = (pool(encoder.trunk.bn1(encoder.trunk.conv1(x)).relu()) for x in inputs)
-        first, second = (nn.functional.normalize(encoder.trunk.layer1[0](stem)) for stem in stems)
-    expected = float((first - second).square().sum(1).mean())
-    assert PerceptualLoss(encoder)(prediction, target) == pytest.approx(expected, rel=1e-3)

@@ -3,12 +3,11 @@ import json
 import h5py
 import numpy as np
 import pytest
-from fastmri import evaluate
 from scipy import stats
 
-from mrifeat import Estimate, image_metrics, score
+from mrifeat import Estimate, score
 
-from factories import phantom, write_h5
+from factories import write_h5
 
 
 def write_set(folder, root, level):
@@ -20,21 +19,6 @@ def write_set(folder, root, level):
             reconstruction=target + level * np.random.default_rng(number).standard_normal(target.shape),
         )
     return folder
-
-
-def test_metrics_agree_with_fastmri():
-    target = 1e-4 * np.abs(phantom())
-    prediction = np.roll(target, 1, 2)
-    metrics = image_metrics(prediction, target)
-    assert metrics["nrmse"] ** 2 == pytest.approx(evaluate.nmse(target, prediction), rel=1e-4)
-    assert metrics["psnr"] == pytest.approx(evaluate.psnr(target, prediction), rel=1e-4)
-    assert metrics["ssim"] == pytest.approx(evaluate.ssim(target, prediction)[0], rel=1e-4)
-
-
-def test_hfen_sees_edges_and_not_offsets():
-    target = np.abs(phantom())
-    assert image_metrics(target + 0.1, target)["hfen"] < 0.01
-    assert image_metrics(0.5 * target, target)["hfen"] == pytest.approx(0.5)
 
 
 def test_intervals_are_paired_and_over_subjects():

@@ -117,3 +117,9 @@ def test_a_checkpoint_with_the_perceptual_term_resumes():
     out, encoder = Path("training-perceptual"), Path("grid.safetensors")
     train([Path("scans")], out, encoder=encoder, progress=lambda done, *_: taken.append(done), **TRAINING)
     assert taken == [2, 3]
+
+
+@pytest.mark.parametrize("name", ["grid", "mlp"])
+def test_an_encoder_with_no_grain_makes_the_same_loss_as_none(name, patches):
+    pair = patches[:2].roll(1, 2), patches[:2]
+    assert mrifeat.PerceptualLoss(f"{name}.safetensors")(*pair) == mrifeat.PerceptualLoss()(*pair) > 0

@@ -1,0 +1,27 @@
+"""fastMRI's U-Net. Its images are z-scored, so the file's `max` is in other units: leave `data_range` out."""
+
+import torch
+from fastmri.data.transforms import normalize, normalize_instance
+from fastmri.models import Unet
+
+from mrifeat import PerceptualLoss, choose_weight
+
+from toy import ENCODER, toy_slices
+
+complex_target, zero_filled, _ = toy_slices()
+image, mean, std = normalize_instance(zero_filled.abs(), eps=1e-11)
+image, target = image.clamp(-6, 6), normalize(complex_target.abs(), mean, std, eps=1e-11).clamp(-6, 6)
+
+network = Unet(in_chans=1, out_chans=1, chans=4, num_pool_layers=2)
+optimizer = torch.optim.RMSprop(network.parameters(), 1e-3)
+l1, perceptual = torch.nn.L1Loss(), PerceptualLoss(ENCODER)
+# L1 grows with the images' units and the perceptual term does not, so the weight is chosen on the z-scored images.
+weight = choose_weight(perceptual, l1, [(image, target)])
+
+for step in range(5):
+    output = network(image[:, None])[:, 0]
+    loss = l1(output, target) + weight * perceptual(output, target)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    print(f"step {step}: loss {loss.item():.5f}")
