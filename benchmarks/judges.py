@@ -37,7 +37,7 @@ def _unit_rows(images: Tensor) -> Tensor:
     return torch.nn.functional.normalize(images.flatten(1).float())
 
 
-def cases(files: Sequence[Path], data: Path) -> list[Case]:
+def cases(files: Sequence[Path], data: Path, acceleration: int = 4) -> list[Case]:
     """One slice of each file: the middle one of those that `tumours.npz` outlines, or else of all."""
     tumours = np.load(data / "tumours.npz")
     outlined, masks, found = _unit_rows(torch.from_numpy(tumours["image"])), torch.from_numpy(tumours["mask"]), []
@@ -46,7 +46,7 @@ def cases(files: Sequence[Path], data: Path) -> list[Case]:
         likeness, match = (_unit_rows(twin) @ outlined.T).max(1)
         candidates = (likeness > 0.9999).nonzero()[:, 0].tolist()
         index = candidates[len(candidates) // 2] if candidates else len(twin) // 2
-        (problem,) = problems_of(mrifeat.open_scan(path), Settings(), [index])
+        (problem,) = problems_of(mrifeat.open_scan(path), Settings(acceleration=acceleration), [index])
         found.append(Case(problem, twin[index] / problem.scale, masks[match[index]] if candidates else None))
     return found
 

@@ -77,6 +77,7 @@ from .scans.scan import ScanError as ScanError
 from .scans.scan import ScanFile as ScanFile
 from .scans.scan import open_scan as open_scan
 from .scans.scan import read_scan as read_scan
-from .scoring.workflow import Scores as Scores
-from .scoring.workflow import VolumeScore as VolumeScore
+from .scoring.judge import Spot as Spot
+from .scoring.judge import VolumeScore as VolumeScore
+from .scoring.results import Scores as Scores
 from .scoring.workflow import score as score

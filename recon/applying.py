@@ -22,6 +22,8 @@ from recon.settings import Settings
 
 logger = logging.getLogger("mrifeat.recon")
 
+_ALL_COILS = 1024
+
 
 def problems_of(file: ScanFile, settings: Settings, slices: Sequence[int] | None = None) -> Iterator[Problem]:
     """A file's slices as they were sampled or, if fully, under one mask that the seed and the file's name decide."""
@@ -64,10 +66,10 @@ def _is_reconstruction(path: Path) -> bool:
         return list(file) == ["reconstruction"]
 
 
-def _magnitude(reconstruct: Callable[[Problem], Tensor], problem: Problem) -> Tensor:
+def _image(reconstruct: Callable[[Problem], Tensor], problem: Problem) -> Tensor:
     """At the file's scale. An empty slice has no scale, and stays empty."""
     image = reconstruct(problem) if problem.data.any() else problem.crop(problem.data[0])
-    return (image.abs() * problem.scale).cpu()
+    return (image.to(torch.complex64) * problem.scale).cpu()
 
 
 @torch.no_grad()
@@ -79,6 +81,7 @@ def apply(
     mask: MaskKind | None = None,
     acceleration: int | None = None,
     seed: int = 0,
+    complex: bool = False,
     options: ReadOptions | None = None,
     device: str | None = None,
     overwrite: bool = False,
@@ -88,27 +91,32 @@ def apply(
     Args:
         method: a training run's folder, `"zero-filled"` or `"l1-wavelet"`.
         mask: with `acceleration`, how to undersample full scans. By default as the network was trained.
+        complex: keep the phase. fastMRI's own tools expect magnitudes.
     """
     chosen, path = mrifeat.choose_device(device), Path(method).expanduser()
     reconstruct: Callable[[Problem], Tensor]
     if str(method) in REFERENCES:
-        reconstruct, settings = REFERENCES[str(method)], Settings()
+        # fastMRI's zero-filled image has every coil in it.
+        settings = Settings(max_coils=_ALL_COILS) if str(method) == "zero-filled" else Settings()
+        reconstruct, maker = REFERENCES[str(method)], str(method)
     else:
         require(path.exists(), f"{path} does not exist: pass a run's folder, or one of {', '.join(REFERENCES)}")
         network = load_network(path).to(chosen)
-        reconstruct, settings = network, network.settings
+        require(not (complex and network.rss), "VarNet gives magnitudes alone: drop --complex (complex=True)")
+        reconstruct, settings, maker = network, network.settings, mrifeat.digest(network.state_dict())
     acceleration = settings.acceleration if acceleration is None else acceleration
     settings = replace(settings, mask=mask or settings.mask, acceleration=acceleration, seed=seed)
     found = mrifeat.find_scans(data, split="val", options=options)
     written = []
     for file, output in zip(found.files, _outputs(found.files, out.expanduser(), overwrite=overwrite), strict=True):
         try:
-            images = [_magnitude(reconstruct, problem.to(chosen)) for problem in problems_of(file, settings)]
+            images = torch.stack([_image(reconstruct, problem.to(chosen)) for problem in problems_of(file, settings)])
         except ScanError as error:
             found.skipped.append(error)
             continue
         with mrifeat.atomic(output) as partial, h5py.File(partial, "w", locking=False) as result:
-            result["reconstruction"] = torch.stack(images).numpy()
+            result["reconstruction"] = (images if complex else images.abs()).numpy()
+            result.attrs["made_by"] = f"{maker}, {settings.mask} mask at {settings.acceleration}×, seed {seed}"
         logger.info("Wrote %s", output)
         written.append(output)
     if not written:

@@ -91,6 +91,7 @@ def apply(
     mask: MaskKind | None = None,
     acceleration: Whole | None = None,
     seed: Whole = 0,
+    complex: bool = False,
     overwrite: bool = False,
     device: Device = None,
     json: Json = False,
@@ -105,6 +106,7 @@ def apply(
         mask: By default the one that the network was trained with.
         acceleration: By default the one that the network was trained with.
         seed: With each file's name, decides its mask.
+        complex: Keep the phase. fastMRI's own tools expect magnitudes.
         overwrite: Replace earlier reconstructions. Scans are never replaced.
     """
     _require_extra()
@@ -117,6 +119,7 @@ def apply(
         mask=mask,
         acceleration=acceleration,
         seed=seed,
+        complex=complex,
         options=options,
         device=device,
         overwrite=overwrite,

@@ -1,5 +1,7 @@
 """Reconstructions that need no training."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -11,8 +13,9 @@ _WAVELET_ITERATIONS = 100
 
 
 def zero_filled(problem: Problem) -> Tensor:
-    """The adjoint of the undersampled data."""
-    return problem.crop(problem.sense.adjoint(problem.measured))
+    """fastMRI's baseline, the root-sum-of-squares of the undersampled coil images, with the phase of their adjoint."""
+    level = replace(problem, data=problem.measured).truth(rss=True)
+    return torch.polar(level, problem.crop(problem.sense.adjoint(problem.measured)).angle())
 
 
 def l1_wavelet(problem: Problem, weight: float = WAVELET_WEIGHT) -> Tensor:

@@ -1,12 +1,14 @@
 """Means with 95% intervals."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,32 @@ class Estimate:
             grouped.setdefault(group, []).append(value)
         return cls.of(sum(members) / len(members) for members in grouped.values())
 
+    @property
+    def deviation(self) -> float | None:
+        """The values' sample standard deviation, where there is an interval."""
+        return None if self.high is None else float(np.std(self.values, ddof=1))
+
+    @property
+    def p_value(self) -> float | None:
+        """The two-sided t-test of a mean of 0, where there is an interval. For a difference it is the paired test."""
+        if self.deviation is None:
+            return None
+        if self.deviation == 0:
+            return float(self.mean == 0)
+        count = len(self.values)
+        return float(2 * stdtr(count - 1, -abs(self.mean) * math.sqrt(count) / self.deviation))
+
+    def with_deviation(self, spec: str) -> str:
+        """Format the mean and the standard deviation.
+
+        Args:
+            spec: of both numbers, such as `.3f`.
+
+        Returns:
+            Text such as `0.912 ± 0.004`.
+        """
+        return format(self.mean, spec) + ("" if self.deviation is None else f" ± {self.deviation:{spec}}")
+
     def __sub__(self, other: Self) -> Self:
         return self.of(first - second for first, second in zip(self.values, other.values, strict=True))
 
@@ -67,3 +95,12 @@ class Estimate:
         spec = spec or ".3f"
         half = "" if self.high is None else f" ± {self.high - self.mean:{spec.lstrip('+')}}"
         return f"{self.mean:{spec}}{half}"
+
+
+def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
+    """Holm's correction for several comparisons: the k-th smallest of n is multiplied by n − k + 1, and none falls."""
+    corrected, highest = {}, 0.0
+    for rank, key in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        highest = max(highest, (len(p_values) - rank) * p_values[key])
+        corrected[key] = min(highest, 1.0)
+    return corrected

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -49,3 +50,34 @@ def write_csv(path: PathLike, columns: Sequence[str], rows: Iterable[Sequence[ob
     buffer = io.StringIO()
     csv.writer(buffer).writerows([_inert(cell) for cell in row] for row in (columns, *rows))
     write_text(path, "\ufeff" + buffer.getvalue())
+
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": "$<$", ">": "$>$", "±": r"$\pm$", "°": r"$^\circ$", "×": r"$\times$", "[": "{[}", "*": "{*}"}
+)
+
+
+def _latex(text: str) -> str:
+    """Text as LaTeX prints it. What pdfLaTeX has no letter for, past Latin-1, is spelt as its code point."""
+    printable = "".join(c if c.isprintable() and c <= "ÿ" else f"<U+{ord(c):04X}>" for c in " ".join(text.split()))
+    return re.sub(r"(?<!\S)-(?=\d)", "$-$", printable.translate(_LATEX))
+
+
+def to_latex(tables: Sequence[Table]) -> str:
+    """Tables with the same columns as one booktabs `tabular`, each under its title. A cell's bracket goes below it."""
+    columns = tables[0].columns
+
+    def row(cells: Iterable[str]) -> str:
+        return " & ".join(map(_latex, cells)) + r" \\"
+
+    lines = [rf"\begin{{tabular}}{{l{'c' * (len(columns) - 1)}}}", r"\toprule", row(columns)]
+    for table in tables:
+        lines += [r"\midrule", rf"\multicolumn{{{len(columns)}}}{{l}}{{\emph{{{_latex(table.title)}}}}} \\"]
+        for name, *cells in table.rows:
+            values, _, remarks = zip(*(cell.partition(" (") for cell in cells), strict=True)
+            lines.append(row([name, *values]))
+            if any(remarks):
+                lines.append(row(["", *(remark.removesuffix(")") for remark in remarks)]))
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])

@@ -11,11 +11,12 @@ from torch import Tensor
 from mrifeat._core.devices import DeviceLike
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import PathLike, Paths, as_path, as_paths, short_names
+from mrifeat._core.storage import is_safetensors
 from mrifeat._core.tables import Table
 from mrifeat.bank.memory import MemoryBank
 from mrifeat.encoder.model import Encoder, as_encoder
 from mrifeat.patches.patchset import Origin, PatchSet, rank_within, short_subject
-from mrifeat.patches.selection import Selection, collect_patches, is_patch_set, origins_of
+from mrifeat.patches.selection import Selection, collect_patches, origins_of
 from mrifeat.patches.tissue import PATCH_SIZE
 from mrifeat.scans.discovery import find_scans
 from mrifeat.scans.options import ReadOptions
@@ -118,7 +119,7 @@ def _from_one_scan(
 ) -> tuple[PatchSet, set[str]]:
     """The queries, and the checksums that recognise their scan in a bank."""
     require(
-        not path.is_dir() and not is_patch_set(path),
+        not path.is_dir() and not is_safetensors(path),
         f"--slice (slice=) and --at (at=) need one scan as the query, not {path}",
     )
     found = find_scans(path, options=options)

@@ -1,44 +1,78 @@
 """The command that judges reconstructions."""
 
 from pathlib import Path
+from typing import Annotated
 
-from mrifeat.cli.options import (
-    Device,
-    EncoderPath,
-    Json,
-    Reading,
-)
-from mrifeat.cli.terminal import report
+from mrifeat._core.errors import require
+from mrifeat.cli.options import WHOLE, Device, Json, Reading, Whole
+from mrifeat.cli.terminal import counting, report
+from mrifeat.scans.options import ReadOptions
 
 
 def score(
-    encoder: EncoderPath,
-    /,
     *predictions: Path,
     target: list[Path],
+    mask: str | None = None,
+    match_scale: bool = False,
+    prediction_key: str | None = None,
+    prediction_axes: str | None = None,
     csv: Path | None = None,
+    latex: Path | None = None,
     figure: Path | None = None,
+    volume: str | None = None,
+    slice: Whole | None = None,
+    zoom: Annotated[tuple[int, int, int] | None, WHOLE] = None,
+    names: bool = False,
     device: Device = None,
     json: Json = False,
     options: Reading = None,
 ) -> None:
-    """Judge reconstructions by feature distance, NRMSE, PSNR, SSIM and HFEN.
+    """Judge reconstructions by feature distance, NRMSE, PSNR, SSIM, HFEN and phase, and list their worst spots.
 
     Args:
-        predictions: Files or folders in fastMRI's reconstruction format. Later sets are compared with the first.
-        target: The fully sampled scans, matched by file name.
-        csv: Write a row for each volume.
-        figure: Draw zoomed detail, error maps and heat maps, as PNG, PDF or SVG.
+        predictions: A file or a folder for each set, after an optional encoder. Later sets are compared with the first.
+        target: The fully sampled scans, paired by file name.
+        mask: Judge only a region: body, one mask file, or a folder with one for each scan.
+        match_scale: Multiply each predicted volume by the one factor that fits its target best.
+        prediction_key: The predictions' variable, where --key is the targets' alone.
+        prediction_axes: The predictions' axes, where --axes is the targets' alone.
+        csv: Write a row for each volume and each slice.
+        latex: Write the means and differences as a booktabs table.
+        figure: Draw one slice with a zoom, the errors and the spots, as PNG, PDF or SVG.
+        volume: The figure's scan, by its name. By default the one with the worst spot.
+        slice: The figure's slice.
+        zoom: The row and column of the zoom's centre, and its side.
+        names: Show the file's name in the figure.
     """
-    from mrifeat._core.canvas import check_figure_path, save_figure
+    from mrifeat._core.storage import prepare_file
     from mrifeat._core.tables import check_csv_path
+    from mrifeat.encoder.model import is_encoder
     from mrifeat.scoring import workflow
-    from mrifeat.scoring.figure import scores_figure
 
-    figure, csv = figure and check_figure_path(figure), csv and check_csv_path(csv)
-    scores = workflow.score(encoder, predictions, target, options=options, device=device)
+    require(figure or (volume, slice, zoom) == (None,) * 3, "--volume, --slice and --zoom need --figure")
+    if figure:
+        from mrifeat._core.canvas import check_figure_path, save_figure
+
+        figure = check_figure_path(figure)
+    csv, latex = csv and check_csv_path(csv), latex and prepare_file(latex)
+    encoder = predictions[0] if predictions and is_encoder(predictions[0]) else None
+    own_options = ReadOptions(key=prediction_key, axes=prediction_axes) if prediction_key or prediction_axes else None
+    with counting("volumes") as progress:
+        scores = workflow.score(
+            encoder,
+            predictions[bool(encoder) :],
+            target,
+            mask=mask,
+            match_scale=match_scale,
+            options=options,
+            prediction_options=own_options,
+            device=device,
+            progress=progress,
+        )
     if csv:
         scores.write_csv(csv)
+    if latex:
+        scores.write_latex(latex)
     if figure:
-        save_figure(scores_figure(scores), figure)
+        save_figure(scores.figure(volume=volume, slice=slice, zoom=zoom, names=names), figure)
     report(scores.record(), scores.tables(), json=json)

@@ -6,6 +6,7 @@ import io
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -77,6 +78,29 @@ def training_progress() -> Iterator[Callable[[int, int, float], None]]:
     finally:
         if live:
             bar.stop()
+
+
+@contextmanager
+def counting(what: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a `progress` callback of the items done and in all: a bar on a terminal, else a line a minute."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, said_at = Console(stderr=True), time.monotonic()
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(what, total=None)
+
+        def update(done: int, total: int) -> None:
+            nonlocal said_at
+            bar.update(task, completed=done, total=total)
+            if not console.is_terminal and time.monotonic() - said_at > 60:
+                print(f"{done}/{total} {what}", file=sys.stderr, flush=True)
+                said_at = time.monotonic()
+
+        yield update
 
 
 def run(app: App, arguments: Sequence[str] | None) -> int:

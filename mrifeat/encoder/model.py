@@ -13,7 +13,7 @@ from mrifeat._core.choices import Backbone, Head, Stem
 from mrifeat._core.devices import Precision, autocast, fast_dtype, seeded
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import PathLike, as_path
-from mrifeat._core.storage import Format, digest, load_weights, with_prefix
+from mrifeat._core.storage import Format, digest, is_safetensors, load_weights, with_prefix
 from mrifeat.encoder.backbone import Trunk, load_imagenet
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.grain import Grain, GrainFilter
@@ -298,3 +298,9 @@ def as_encoder(encoder: Encoder | PathLike) -> Encoder:
 def filter_of(encoder: Encoder | None) -> GrainFilter:
     """The grain filter that an encoder has learnt, or else the shipped one."""
     return encoder.grain.filter if encoder and encoder.grain else shipped_filter()
+
+
+def is_encoder(path: PathLike) -> bool:
+    """Whether a path is meant as an encoder: a safetensors file, or a folder with one of an encoder's name."""
+    path = as_path(path)
+    return path.suffix == ".safetensors" or is_safetensors(path) or (path / FILE_NAME).is_file()

@@ -19,7 +19,7 @@ from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
 from mrifeat.evaluation.recall import CHANGES, GALLERY, found_again, perturb
 from mrifeat.evaluation.selectivity import DAMAGES, Trials
-from mrifeat.images.metrics import ssim
+from mrifeat.images.metrics import similarity_map
 from mrifeat.loss.distances import DenseDistance, PatchDistance
 from mrifeat.patches.patchset import PatchSet, rank_within
 
@@ -147,7 +147,7 @@ class Bench:
         found = [bank.search(features[query], k, exclude=self.subjects == self.subjects[query]) for query in queries]
         distances, indices = (torch.cat(parts).cpu() for parts in zip(*found, strict=True))
         similarity = [
-            ssim(_magnitudes(self.patches[own]), _magnitudes(self.patches[query.expand(k)]))
+            float(similarity_map(_magnitudes(self.patches[own]), _magnitudes(self.patches[query.expand(k)])).mean())
             for query, own in zip(queries, indices, strict=True)
         ]
         metrics = {"neighbour_ssim": self._over_subjects(queries, torch.tensor(similarity))}

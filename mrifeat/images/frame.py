@@ -165,3 +165,11 @@ def frame_of(targets: Tensor, levels: Levels | None = None, scale: Tensor | None
     threshold = background + _BODY_LEVEL + _BODY_DEVIATIONS * noise
     bright = _ramp((cells - background) / (threshold - background), 0.75, 1.25)
     return Frame(levels.offset, scale, noise, rotation, threshold, bright, _interior(bright))
+
+
+def body_mask(volume: Tensor) -> Tensor:
+    """Which pixels `(slices, H, W)` of one volume's channels lie inside the body."""
+    levels = measure(volume)
+    level = magnitude(volume) if volume.shape[1] == 2 else volume
+    frame = frame_of(level, levels, scale_of(levels, torch.zeros_like(levels.peak), len(volume)))
+    return frame.outline(blur(frame(level), 1.0))[:, 0] > 0.5

@@ -1,61 +1,132 @@
 """Image quality of a volume `(slices, H, W)` against its target, by fastMRI's conventions."""
 
-from typing import Any
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
-from skimage.metrics import structural_similarity
+from numpy.typing import ArrayLike
+from scipy import fft, ndimage
+from torch import Tensor
 
 from mrifeat._core.errors import require
 
-Volume = NDArray[Any]
-
 _TISSUE = 0.1  # of the peak: below it a phase says little
+_WINDOW, _K1, _K2 = 7, 0.01, 0.03  # SSIM's
+_EDGE_SIGMA, _EDGE_REACH = 1.5, 7  # HFEN's Laplacian of Gaussian
 
 
-def _volume(images: ArrayLike) -> Volume:
-    if isinstance(images, torch.Tensor):
-        images = images.detach().cpu().to(torch.complex128 if images.is_complex() else torch.float64).numpy(force=True)
-    array = np.asarray(images)
-    return array.astype(np.complex128 if np.iscomplexobj(array) else np.float64, copy=False).reshape(
-        -1, *array.shape[-2:]
+class Sums(NamedTuple):
+    """What the metrics are made of, for each slice. Summed over slices, they give a volume's metrics."""
+
+    n_pixels: Tensor
+    energy: Tensor
+    error: Tensor
+    edge_energy: Tensor
+    edge_error: Tensor
+    n_windows: Tensor
+    similarity: Tensor
+    n_phases: Tensor
+    phase_error: Tensor
+
+    def metrics(self, slices: slice = slice(None)) -> dict[str, float]:
+        """The metrics of some slices together. Those that have nothing to measure are NaN."""
+        total = Sums(*(part[slices].double().sum() for part in self))
+        metrics = {
+            "nrmse": (total.error / total.energy).sqrt(),
+            "psnr": -10 * (total.error / total.n_pixels).log10(),
+            "ssim": total.similarity / total.n_windows,
+            "hfen": (total.edge_error / total.edge_energy).sqrt(),
+        }
+        if self.n_phases.any():
+            metrics["phase_error"] = (total.phase_error / total.n_phases).rad2deg()
+        return {name: float(value) for name, value in metrics.items()}
+
+
+def _real(images: Tensor) -> Tensor:
+    return images.abs() if images.is_complex() else images
+
+
+def _window_sums(images: Tensor) -> Tensor:
+    """Sums over every 7×7 window that fits, by doubling: 7 = 4 + 2 + 1."""
+    for axis in (-2, -1):
+        size = images.shape[axis]
+        two = images.narrow(axis, 0, size - 1) + images.narrow(axis, 1, size - 1)
+        four = two.narrow(axis, 0, size - 6) + two.narrow(axis, 2, size - 6)
+        images = four.add_(two.narrow(axis, 4, size - 6)).add_(images.narrow(axis, 6, size - 6))
+    return images
+
+
+def similarity_map(first: Tensor, second: Tensor) -> Tensor:
+    """SSIM in every 7×7 window of real images whose range is 1, with sample variances, as in scikit-image."""
+    # In terms of the sum s and the difference d, each factor is (s² − d² + 2C) / (s² + d² + 2C).
+    pair = torch.stack([first + second, first - second])
+    count = _WINDOW**2
+    squared_means = _window_sums(pair).div_(count).square_()
+    variances = _window_sums(pair.square_()).sub_(squared_means, alpha=count).div_(count - 1)
+    luminance, contrast = (
+        (s - d).add_(2 * k**2).div_(s.add_(d).add_(2 * k**2)) for (s, d), k in ((squared_means, _K1), (variances, _K2))
+    )
+    similarity: Tensor = luminance.mul_(contrast)
+    return similarity
+
+
+@cache
+def _edge_response(height: int, width: int) -> Tensor:
+    impulse = np.zeros((height, width), np.float32)
+    impulse[0, 0] = 1
+    return torch.from_numpy(
+        fft.rfft2(ndimage.gaussian_laplace(impulse, _EDGE_SIGMA, radius=_EDGE_REACH, mode="wrap")).real
     )
 
 
-def _real(volume: Volume) -> Volume:
-    return np.abs(volume) if np.iscomplexobj(volume) else volume
+def _edge_power(image: Tensor) -> Tensor:
+    """The squared magnitude of a slice's Laplacian of Gaussian, with its borders mirrored."""
+    parts = torch.view_as_real(image).movedim(-1, 0) if image.is_complex() else image[None]
+    height, width = image.shape
+    shape = [fft.next_fast_len(size + 2 * _EDGE_REACH, real=True) for size in (height, width)]
+    margins = [(_EDGE_REACH, padded - size - _EDGE_REACH) for padded, size in zip(shape, image.shape, strict=True)]
+    mirrored = torch.from_numpy(np.pad(parts.numpy(), [(0, 0), *margins], "symmetric"))
+    edges: Tensor = torch.fft.irfft2(torch.fft.rfft2(mirrored).mul_(_edge_response(*shape)), shape)
+    return edges[:, _EDGE_REACH:, _EDGE_REACH:][:, :height, :width].square().sum(0)
 
 
-def nrmse(prediction: Volume, target: Volume) -> float:
-    """‖prediction − target‖ / ‖target‖: the root of fastMRI's NMSE."""
-    return float(np.linalg.norm(prediction - target) / np.linalg.norm(target))
+def _slice_sums(prediction: Tensor, target: Tensor, error: Tensor, mask: Tensor | None) -> Tensor:
+    def total(values: Tensor, margin: int = 0) -> Tensor:
+        return (
+            values.sum() if mask is None else (values * mask[margin:, margin:][: len(values), : values.shape[1]]).sum()
+        )
+
+    level, margin = _real(target), _WINDOW // 2
+    similarity = similarity_map(_real(prediction), level)
+    sums = [total(torch.ones_like(level)), total(level.square()), total(_real(error).square())]
+    sums += [total(_edge_power(target)), total(_edge_power(error))]
+    sums += [total(torch.ones_like(similarity), margin), total(similarity, margin)]
+    if target.is_complex():
+        tissue = level > _TISSUE
+        return torch.stack([*sums, total(tissue.float()), total((prediction * target.conj()).angle().abs() * tissue)])
+    return torch.stack([*sums, torch.zeros(()), torch.zeros(())])
 
 
-def psnr(prediction: Volume, target: Volume) -> float:
-    """In decibels, relative to the target's maximum. It is infinite for equal images."""
-    with np.errstate(divide="ignore"):
-        return float(10 * np.log10(_real(target).max() ** 2 / np.mean(np.abs(prediction - target) ** 2)))
+def slice_sums(prediction: Tensor, target: Tensor, mask: Tensor | None = None) -> Sums:
+    """The sums of volumes `(slices, H, W)` on the CPU, in units of the target's maximum, over all of them or a mask."""
+    peak, dtype = _real(target).max(), torch.complex64 if target.is_complex() else torch.float32
+    rows = []
+    for index, (first, second) in enumerate(zip(prediction, target, strict=True)):
+        scaled = [(image / peak).to(dtype) for image in (first, second, first - second)]
+        rows.append(_slice_sums(scaled[0], scaled[1], scaled[2], None if mask is None else mask[index]))
+    return Sums(*torch.stack(rows).T)
 
 
-def ssim(prediction: ArrayLike, target: ArrayLike) -> float:
-    """The mean over slices, with a 7×7 window and the target's maximum as the range. It sees only magnitudes."""
-    first, second = _real(_volume(prediction)), _real(_volume(target))
-    pairs = zip(first / second.max(), second / second.max(), strict=True)
-    return float(np.mean([structural_similarity(*pair, data_range=1) for pair in pairs]))
-
-
-def hfen(prediction: Volume, target: Volume) -> float:
-    """The high-frequency error norm: NRMSE after a 15×15 Laplacian of Gaussian with σ = 1.5."""
-    edges = [np.stack([ndimage.gaussian_laplace(image, 1.5, radius=7) for image in v]) for v in (prediction, target)]
-    return nrmse(*edges)
-
-
-def phase_error(prediction: Volume, target: Volume) -> float:
-    """The mean absolute difference in phase, in degrees, where the target is above a tenth of its peak."""
-    tissue = np.abs(target) > _TISSUE * np.abs(target).max()
-    return float(np.degrees(np.abs(np.angle(prediction[tissue] * target[tissue].conj())).mean()))
+def as_volume(images: ArrayLike) -> Tensor:
+    """Real or complex `(slices, H, W)` on the CPU, in single precision or, if they came so, double."""
+    if not isinstance(images, Tensor):
+        array = np.asarray(images)
+        require(array.dtype.kind in "biufc", f"got an array of {array.dtype}: pass numbers")
+        images = torch.from_numpy(np.array(array, np.result_type(array.dtype, np.float32), order="C"))
+    require(images.ndim >= 2 and images.numel(), f"got images of shape {tuple(images.shape)}: pass (..., H, W)")
+    volume = images.detach().to("cpu", torch.promote_types(images.dtype, torch.float32)).resolve_conj()
+    return volume.reshape(-1, *volume.shape[-2:])
 
 
 def image_metrics(prediction: ArrayLike, target: ArrayLike) -> dict[str, float]:
@@ -66,13 +137,16 @@ def image_metrics(prediction: ArrayLike, target: ArrayLike) -> dict[str, float]:
         target: the same shape, kind and units.
 
     Returns:
-        `nrmse`, `psnr`, `ssim` and `hfen`. Complex images are compared as complex, except by `ssim`, and also give
-        their `phase_error` in degrees.
+        `nrmse`, ‖prediction − target‖ / ‖target‖; `psnr` in decibels and `ssim`, both with the target's maximum as the
+        range; and `hfen`, the NRMSE after a 15×15 Laplacian of Gaussian with σ = 1.5. Complex images are compared as
+        complex, except by `ssim`, and also give the mean `phase_error` in degrees, where the target is above a tenth
+        of its peak.
     """
-    first, second = _volume(prediction), _volume(target)
-    require(first.shape == second.shape, f"got volumes of shapes {first.shape} and {second.shape}: crop one to match")
+    first, second = as_volume(prediction), as_volume(target)
+    shapes = f"{tuple(first.shape)} and {tuple(second.shape)}"
+    require(first.shape == second.shape, f"got volumes of shapes {shapes}: crop one to match")
     require(
-        first.dtype == second.dtype, "got one complex and one real image: take the magnitude (abs) of the complex one"
+        min(second.shape[1:]) >= _WINDOW, f"got volumes of shapes {shapes}: pass at least 7×7 pixels, as complex if so"
     )
-    metrics = [nrmse, psnr, ssim, hfen, *([phase_error] if np.iscomplexobj(second) else [])]
-    return {metric.__name__: metric(first, second) for metric in metrics}
+    require(first.is_complex() == second.is_complex(), "got one complex and one real image: pass both as one kind")
+    return slice_sums(first, second).metrics()

@@ -106,7 +106,9 @@ class Comparison(nn.Module):
         Returns:
             A float32 scalar or, with `reduction="none"`, a value for each image or volume.
         """
-        pair, slices = self._read(prediction, target, data_range, mask)
+        return self._value(*self._read(prediction, target, data_range, mask))
+
+    def _value(self, pair: Pair, slices: Slices) -> Tensor:
         with autocast(pair.target.device, torch.float32):
             if self.spatial_dims == 3:
                 values = self._of_volumes(slices, pair.n_slices).reshape(pair.leading[:-1])

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mrifeat._core.paths import Paths, as_paths, short_names
+from mrifeat._core.storage import is_safetensors
 from mrifeat._core.tables import Table
 from mrifeat.patches.patchset import PatchSet, short_subject
-from mrifeat.patches.selection import Cut, cut_file, is_patch_set
+from mrifeat.patches.selection import Cut, cut_file
 from mrifeat.scans.discovery import find_scans
 from mrifeat.scans.options import ReadOptions
 
@@ -101,7 +102,7 @@ def inspect_scans(
         A report for each file.
     """
     paths = as_paths(paths)
-    if len(paths) == 1 and is_patch_set(paths[0]):
+    if len(paths) == 1 and is_safetensors(paths[0]):
         return _inspect_saved(PatchSet.load(paths[0]))
     found = find_scans(paths, anatomy=anatomy, options=options)
     reports = [FileReport(str(error.path), skipped=error.reason) for error in found.skipped + found.other_anatomy]

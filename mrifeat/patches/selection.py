@@ -15,7 +15,7 @@ from torch import Tensor
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import Paths, as_paths
 from mrifeat._core.ranks import shared_map
-from mrifeat._core.storage import digest
+from mrifeat._core.storage import digest, is_safetensors
 from mrifeat.patches.patchset import Origin, PatchSet
 from mrifeat.scans.discovery import Found, Split, find_scans
 from mrifeat.scans.options import ReadOptions
@@ -195,21 +195,13 @@ def _without(sets: Iterable[PatchSet], exclude: Collection[str], account: Accoun
             yield patches if kept.all() else patches.select(kept)
 
 
-def is_patch_set(path: Path) -> bool:
-    """Whether `path` is a safetensors file, by its first bytes: `mrifeat patches` takes any file name."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(10)[8:] == b'{"'
-
-
 def stream_patches(data: Data, selection: Selection, account: Account) -> Iterator[PatchSet]:
     """The patches of `data`, a file at a time. `account` fills as they come."""
     if isinstance(data, np.ndarray | Tensor):
         yield from _cut_tensor(torch.as_tensor(data), selection)
         return
     paths = [] if isinstance(data, PatchSet) else as_paths(data)
-    saved = [path for path in paths if is_patch_set(path)]
+    saved = [path for path in paths if is_safetensors(path)]
     scans = [path for path in paths if path not in saved]
     streams: list[Iterable[PatchSet]] = [[data] if isinstance(data, PatchSet) else map(PatchSet.load, saved)]
     if scans or not (saved or isinstance(data, PatchSet)):

@@ -11,11 +11,11 @@ import numpy as np
 from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.errors import require
 from mrifeat._core.paths import PathLike, Paths, as_path, as_paths
-from mrifeat._core.storage import prepare_file, write_json
+from mrifeat._core.storage import is_safetensors, prepare_file, write_json
 from mrifeat._core.tables import write_csv
 from mrifeat.encoder.model import Encoder, as_encoder
 from mrifeat.patches.patchset import Origin, PatchSet
-from mrifeat.patches.selection import Account, Selection, is_patch_set, stream_patches
+from mrifeat.patches.selection import Account, Selection, stream_patches
 from mrifeat.probing.estimator import ProjectAndProbe
 from mrifeat.probing.study import Labelled, Study, run_study
 from mrifeat.scans.discovery import list_scans, name_subjects
@@ -69,7 +69,7 @@ def _files(data: Paths) -> list[Path]:
     """The scan files that `data` stands for, without reading them."""
     files: list[Path] = []
     for path in as_paths(data):
-        files += {Path(o.file) for o in PatchSet.load(path).origins} if is_patch_set(path) else list_scans(path)
+        files += {Path(o.file) for o in PatchSet.load(path).origins} if is_safetensors(path) else list_scans(path)
     return [file.absolute() for file in files]
 
 

@@ -74,7 +74,7 @@ def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Pa
             yield path
 
 
-def _split_of(relative: Path) -> str | None:
+def split_of(relative: Path) -> str | None:
     """The split that the innermost such folder names, as `multicoil_train` does."""
     folders = [name for name in relative.parent.parts if not name.startswith(("sub-", "ses-"))]  # BIDS has ses-test
     words = re.findall("[a-z]+", " ".join(folders).lower())
@@ -91,7 +91,7 @@ def list_scans(paths: Paths, split: Split | None = None) -> list[Path]:
             files,
             f"no scan files in {root}: pass .h5, .cfl, .mat, .npy or .nii files (dcm2niix converts DICOM)",
         )
-        splits = [_split_of(file.relative_to(root)) for file in files]
+        splits = [split_of(file.relative_to(root)) for file in files]
         if split and any(splits):
             files = [file for file, name in zip(files, splits, strict=True) if name == split]
             require(files, f"{root} has no {split} folder: pass the folder to use itself")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import fastmri
 import h5py
 import numpy as np
 import pytest
@@ -117,3 +118,15 @@ def test_apply_never_replaces_a_scan(command, root, tmp_path):
 def test_without_the_extra_it_says_how_to_get_it(command, monkeypatch):
     monkeypatch.setattr(recon.cli, "find_spec", lambda name: None)
     assert 'pip install ".[recon]"' in command("train", "--data", ".", "--out", "x").err
+
+
+def test_zero_filled_is_fastmris_and_the_phase_can_be_kept(trained, tmp_path):
+    scan = write_scan(tmp_path / "a.h5", phantom(1), coils=12)
+    mask = next(problems_of(mrifeat.open_scan(scan), Settings())).mask
+    with h5py.File(scan) as file:
+        coils = fastmri.ifft2c(torch.view_as_real(torch.from_numpy(file["kspace"][()]) * mask))
+    expected = mrifeat.center_crop(fastmri.rss_complex(coils, 1), (104, 104))
+    assert relative_error(read(apply("zero-filled", [scan], tmp_path / "zero")[0][0]), expected) < 1e-5
+    (plain,), (kept,) = (apply(trained, [scan], tmp_path / str(flag), complex=flag)[0] for flag in (False, True))
+    np.testing.assert_allclose(np.abs(read(kept)), read(plain), rtol=1e-5)
+    assert mrifeat.score(kept, scan).overall("a.h5")["phase_error"] < 5

@@ -1,12 +1,13 @@
 """fastMRI's knee and brain files, and sets in the same format such as M4Raw."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from mrifeat._core.errors import require
-from mrifeat.scans.formats.hdf5 import check_dataset, open_hdf5, read_dataset, text
+from mrifeat.scans.formats.hdf5 import check_dataset, is_ismrmrd, open_hdf5, read_dataset, text
 from mrifeat.scans.formats.header import Header
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.source import MIN_MATRIX, Array, Source
@@ -57,21 +58,40 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         )
 
 
-def read_magnitudes(path: Path, *, target: bool) -> tuple[Array, str | None] | None:
-    """The volume `(slices, H, W)` and subject of a `reconstruction` file, or of a target file with no k-space."""
-    if path.suffix.lower() not in (".h5", ".hdf5"):
+def _is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5")
+
+
+def read_images(path: Path, names: Sequence[str]) -> tuple[Array, str | None] | None:
+    """The volume and the subject of an HDF5 file with no k-space, from the first of these datasets that it has."""
+    if not _is_hdf5(path):
         return None
     with open_hdf5(path) as file:
-        names = ("reconstruction_esc", "reconstruction_rss", "reconstruction") if target else ("reconstruction",)
         dataset = next((file[name] for name in names if name in file), None)
-        if dataset is None or (target and "kspace" in file):
+        if dataset is None or ("kspace" in file and "reconstruction_rss" in names):
             return None
         check_dataset(dataset)
         volume, subject = dataset[()], text(file.attrs.get("patient_id"))
+    if volume.ndim == 4 and volume.shape[3] == 2 and not np.iscomplexobj(volume):  # fastMRI's complex tensors
+        volume = volume[..., 0] + 1j * volume[..., 1]
     require(
         volume.ndim in (2, 3) or (volume.ndim == 4 and volume.shape[1] == 1),
         f"holds images of shape {volume.shape}: save them as (slices, H, W)",
     )
-    require(np.isfinite(volume).all(), "has NaN or infinite values: reconstruct it again")
-    volume = np.abs(volume) if np.iscomplexobj(volume) else volume
-    return volume.astype(np.float32).reshape(-1, *volume.shape[-2:]), subject
+    return volume, subject
+
+
+def holds_no_scan(path: Path) -> bool:
+    """Whether `path` is an HDF5 file with raw data in neither fastMRI's nor ISMRMRD's format."""
+    if not _is_hdf5(path) or is_ismrmrd(path):
+        return False
+    with open_hdf5(path) as file:
+        return "kspace" not in file
+
+
+def made_by(path: Path) -> str | None:
+    """The network and mask that `mrifeat-recon apply` made a reconstruction with, if it did."""
+    if not (_is_hdf5(path) and h5py.is_hdf5(path)):
+        return None
+    with open_hdf5(path) as file:
+        return text(file.attrs.get("made_by"))

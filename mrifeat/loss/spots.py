@@ -1,0 +1,67 @@
+"""Where structure was lost or invented: a matched filter for small blobs, against the error that is usual there.
+
+With E the error's spectrum, P its usual power and G a Gaussian blob's spectrum, that blob's best linear detector is
+
+    r = | F⁻¹ (G E / P) |
+
+P is the error's own smoothed power. It is high where a reconstruction always errs, as in the lines of k-space that were
+not sampled, and low where it never does, so that is where a change shows. r is then divided by its mean over the body,
+and by a factor that grows near edges.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from mrifeat.images.filters import blur
+from mrifeat.images.frame import CELL, from_coarse
+
+SUSPECT = 10.0  # few slices with only ordinary errors reach this
+_BLOBS = (1.2, 2.2, 3.6)  # the Gaussians' deviations, for lesions of 3 to 12 pixels
+_SPECTRUM_SMOOTHING = 3.0  # samples of k-space
+_DYNAMIC_RANGE = 1e-3  # the least power that is trusted, as a share of the mean
+_NEGLIGIBLE = 1e-3  # of the scale: the usual error is never taken to be less
+_EDGE_WEIGHT = 0.5  # the variance that an edge of average strength adds to that of flat tissue
+
+
+def _usual_power(spectrum: Tensor) -> Tensor:
+    """P: smooth, times a factor for each row and each column, since sampling masks keep or drop whole lines."""
+    power = torch.view_as_real(spectrum).square().sum(-1) + _NEGLIGIBLE**2
+    usual = torch.fft.ifftshift(blur(torch.fft.fftshift(power, 2), _SPECTRUM_SMOOTHING), 2)
+    for axis in (2, 3):
+        usual = usual * (power / usual).mean(axis, keepdim=True)
+    floored: Tensor = usual + _DYNAMIC_RANGE * usual.mean((2, 3), keepdim=True)
+    return floored
+
+
+def _edges(images: Tensor) -> Tensor:
+    """The local energy of the gradient, for each cell."""
+    padded = nn.functional.pad(images, (0, 1, 0, 1), mode="replicate")
+    energy = (padded[:, :, 1:, :-1] - images).square() + (padded[:, :, :-1, 1:] - images).square()
+    return blur(nn.functional.avg_pool2d(energy, CELL, ceil_mode=True), 0.6)
+
+
+def _mean_within(values: Tensor, body: Tensor) -> Tensor:
+    return (values * body).sum((2, 3), keepdim=True) / body.sum((2, 3), keepdim=True).clamp(min=1)
+
+
+def spot_map(prediction: Tensor, target: Tensor, body_cells: Tensor) -> Tensor:
+    """The score of each pixel of framed magnitudes `(N, 1, H, W)`. It is 0 outside the body."""
+    height, width = target.shape[-2:]
+    body, error = from_coarse(body_cells, target), prediction - target
+    error = error - _mean_within(error, 1 - body) * (1 - body)  # a missing noise floor would be a step at the skin
+    spectrum = torch.fft.rfft2(error, norm="ortho")
+    whitening = _usual_power(spectrum).reciprocal()
+
+    # A lost or an invented edge is in one image only, so it does not excuse itself.
+    edges = _edges(prediction).minimum(_edges(target))
+    relative_edges = edges / _mean_within(edges, body_cells).clamp(min=_NEGLIGIBLE**2)
+    discount = from_coarse((1 + _EDGE_WEIGHT * relative_edges).rsqrt(), target)
+
+    rows, columns = torch.fft.fftfreq(height)[:, None].to(target), torch.fft.rfftfreq(width).to(target)
+    scores = torch.zeros_like(target)
+    for sigma in _BLOBS:
+        detector = whitening * torch.exp(-2 * (torch.pi * sigma) ** 2 * (rows.square() + columns.square()))
+        response = torch.fft.irfft2(spectrum * detector, (height, width), norm="ortho").abs() * discount
+        least = _NEGLIGIBLE * detector.square().mean((2, 3), keepdim=True).sqrt()
+        scores = scores.maximum(response / _mean_within(response, body).maximum(least))
+    return scores * body

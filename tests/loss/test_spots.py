@@ -1,0 +1,44 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mrifeat import FeatureDistance, to_image, to_kspace
+from mrifeat.loss.spots import SUSPECT
+
+from factories import blurred, grain, head
+
+TRUTH = head(1, 160, coarseness=5)[0]
+TARGET = TRUTH + grain(TRUTH, 0.01)
+COLUMNS = torch.arange(160)
+OUTPUTS = {
+    "blurred": blurred(TRUTH, 1) + grain(TRUTH, 0.01, 1),
+    "aliased": to_image(to_kspace(TARGET) * ((COLUMNS % 3 == 0) | ((COLUMNS - 80).abs() < 14))),
+}
+spots = FeatureDistance().spots
+
+
+@given(st.sampled_from(list(OUTPUTS)), st.integers(55, 105), st.integers(55, 105), st.floats(2, 6), st.booleans())
+def test_the_peak_is_on_a_lesion_that_was_lost_or_invented(kind, row, column, radius, lost):
+    distance = torch.hypot(COLUMNS[:, None] - float(row), COLUMNS - float(column))
+    lesion, output = 0.25 * (distance < radius) * TRUTH.sgn(), OUTPUTS[kind]
+    heat = spots(output, TARGET + lesion) if lost else spots(output + lesion, TARGET)
+    assert distance.flatten()[heat.argmax()] < radius + 2
+    assert heat.max() > max(SUSPECT, spots(output, TARGET).max())
+
+
+def test_equal_images_rounding_and_a_zeroed_background_have_no_spots():
+    noisy = (TRUTH + grain(TRUTH, 0.03)).abs()
+    assert not spots(noisy, noisy).any()
+    assert not spots(0 * noisy, 0 * noisy).any()
+    assert spots(noisy * (1 + 1e-6), noisy).max() < 0.1
+    assert spots(blurred(noisy, 0.7) * (TRUTH.abs() > 0.02), noisy).max() < SUSPECT
+
+
+def test_shapes_scales_and_masks():
+    prediction, target = (image[:150, 1:].expand(2, 3, -1, -1) for image in (OUTPUTS["blurred"], TARGET))
+    heat = spots(prediction, target)
+    assert heat.shape == (2, 3, 150, 159)
+    assert spots(1e-6 * prediction, 1e-6 * target).max() == pytest.approx(float(heat.max()), rel=1e-3)
+    mask = torch.arange(159) < 80
+    torch.testing.assert_close(spots(prediction, target, mask=mask), heat * mask)
