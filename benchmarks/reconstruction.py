@@ -45,6 +45,7 @@ BASES: dict[str, dict[str, Any]] = {
     "unrefined": {"steps": 1500, "refine": False},
     "varnet": {"steps": 1200, "model": "varnet"},
 }
+RATIOS = {"patch": PATCH_RATIO, "ssim": 1.0, "lpips-vgg": 1.0}  # the peers' are their best in `search`
 OTHER_GRAIN = {"brain": "brain-4", "brain-2": "brain-scanner", "brain-scanner": "brain-2", "brain-4": "brain"}
 
 
@@ -201,7 +202,7 @@ def summary(results: dict[Arm, dict[str, list[float]]]) -> dict[str, Any]:
 
 
 def arms(*terms: str, seeds: tuple[int, ...] = (1,)) -> list[Arm]:
-    return [Arm(term, PATCH_RATIO if term == "patch" else DEFAULT_RATIO, seed) for seed in seeds for term in terms]
+    return [Arm(term, RATIOS.get(term, DEFAULT_RATIO), seed) for seed in seeds for term in terms]
 
 
 OURS = ("plain", "unadapted", "adapted")
@@ -222,11 +223,10 @@ PARTS = {
         arms(*OURS, seeds=(1, 2, 3)) + arms("lpips-vgg", "denoised", "other-grain", "twin"),
     ),
     "modl-0.4": ("brain", "modl", arms(*OURS, "other-grain", "patch")),
-    "modl-4": ("brain-4", "modl", arms(*OURS, "lpips-vgg", "denoised", "other-grain", "patch")),
+    "modl-4": ("brain-4", "modl", arms(*OURS, "lpips-vgg", "other-grain", "patch")),
     "varnet-2": ("brain-2", "varnet", arms(*OURS)),
     "varnet-0.4": ("brain", "varnet", arms(*OURS)),
     "denoiser-4": ("brain-4", "denoiser", arms(*OURS, "denoised")),
-    "denoiser-scanner": ("brain-scanner", "denoiser", arms(*OURS, "denoised")),
     "denoiser-0.4": ("brain", "denoiser", arms(*OURS)),
 }
 

@@ -67,11 +67,13 @@ from .probing.workflow import label_scans as label_scans
 from .probing.workflow import probe_scans as probe_scans
 from .scans.coils import compress_coils as compress_coils
 from .scans.coils import estimate_maps as estimate_maps
+from .scans.coils import restore_lost_signal as restore_lost_signal
 from .scans.discovery import Found as Found
 from .scans.discovery import find_scans as find_scans
 from .scans.formats.readers import scan_stem as scan_stem
 from .scans.options import ReadOptions as ReadOptions
 from .scans.sampling import classify_sampling as classify_sampling
+from .scans.sampling import sampled_points as sampled_points
 from .scans.scan import Scan as Scan
 from .scans.scan import ScanError as ScanError
 from .scans.scan import ScanFile as ScanFile

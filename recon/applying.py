@@ -121,6 +121,5 @@ def apply(
         written.append(output)
     if not written:
         found.nothing_usable()
-    for skipped in found.skipped:
-        logger.warning("Skipped %s", skipped)
+    found.log()
     return written, found.skipped

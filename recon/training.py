@@ -34,8 +34,7 @@ def split_scans(data: Sequence[Path], options: ReadOptions | None) -> tuple[list
     found = mrifeat.find_scans(data, split="train", options=options)
     found.drop_undersampled()
     training = found.files or found.nothing_usable()
-    for error in found.skipped:
-        logger.warning("Skipped %s", error)
+    found.log()
     subjects = found.by_subject()
     try:
         others = mrifeat.find_scans(data, split="val", options=options)

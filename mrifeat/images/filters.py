@@ -39,7 +39,7 @@ def noise_deviation(images: Tensor, lag: int) -> Tensor:
     Pixels `lag` apart are taken to have independent noise, which nearer ones lack after zero-filling.
     """
     corners = images[:, ::lag, ::lag]
-    return corners.diff(dim=1).diff(dim=2).abs().flatten(1).median(1).values / (2 * _MEDIAN_OF_NORMAL)
+    return corners.diff(dim=1).diff(dim=2).abs().flatten(1).nanmedian(1).values / (2 * _MEDIAN_OF_NORMAL)
 
 
 def to_channels(images: Tensor) -> Tensor:

@@ -17,15 +17,15 @@ from mrifeat._core.paths import Paths, as_paths
 from mrifeat._core.ranks import shared_map
 from mrifeat._core.storage import digest, is_safetensors
 from mrifeat.patches.patchset import Origin, PatchSet
-from mrifeat.scans.discovery import Found, Split, find_scans
+from mrifeat.patches.tissue import check_anatomy
+from mrifeat.scans.discovery import Found, find_scans
+from mrifeat.scans.folders import Split
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.scan import Scan, ScanError, ScanFile, reading
 
 logger = logging.getLogger(__name__)
 
 Data = Paths | Tensor | PatchSet
-
-_NAMED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,14 +77,7 @@ class Account:
 
     def log(self) -> None:
         """Tell the user what was passed over."""
-        if self.found.skipped:
-            logger.warning("Skipped %d unusable file(s):", len(self.found.skipped))
-        for error in self.found.skipped[:_NAMED]:
-            logger.warning("  %s", error)
-        if len(self.found.skipped) > _NAMED:
-            logger.warning("  and more, which `mrifeat inspect` lists")
-        if self.found.other_anatomy:
-            logger.info("Left out %d file(s) of another anatomy.", len(self.found.other_anatomy))
+        self.found.log()
         if self.excluded:
             logger.info("Left out %d subject(s) that an encoder was adapted on.", len(self.excluded))
         for note, count in self.notes.items():
@@ -108,6 +101,7 @@ class Account:
             "files": list(dict.fromkeys(origin.file for origin in patches.origins)),
             "skipped": {str(error.path): error.reason for error in self.found.skipped},
             "other_anatomy": len(self.found.other_anatomy),
+            "other_split": len(self.found.other_split),
             "notes": dict(self.notes),
         }
 
@@ -130,6 +124,7 @@ def cut_file(file: ScanFile, slices: Sequence[int], per_slice: int, seed: Sequen
     try:
         scan = file.read(slices)
         with reading(file.path):
+            check_anatomy(scan.images)
             return Cut(PatchSet.cut(scan.images, origins_of(scan), per_slice=per_slice, seed=seed), scan.notes)
     except ScanError as error:
         return error

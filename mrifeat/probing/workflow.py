@@ -18,7 +18,8 @@ from mrifeat.patches.patchset import Origin, PatchSet
 from mrifeat.patches.selection import Account, Selection, stream_patches
 from mrifeat.probing.estimator import ProjectAndProbe
 from mrifeat.probing.study import Labelled, Study, run_study
-from mrifeat.scans.discovery import list_scans, name_subjects
+from mrifeat.scans.discovery import name_subjects
+from mrifeat.scans.folders import list_scans
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.sheet import read_sheet
 from mrifeat.scans.source import Array

@@ -10,12 +10,18 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+from mrifeat.images.filters import blur, noise_deviation
 from mrifeat.images.fourier import center_crop, to_image
 
 CALIBRATION = 24
 _GRID = 32
 _MIN_COILS, _MAX_COILS = 8, 16
 _KEPT_ENERGY = 0.995
+# What the maps leave unexplained is signal where it is this many times its median: around a pixel, or in it alone.
+_LOSS_SIGMA, _LOCAL_EXCESS, _PIXEL_EXCESS = 2.0, 5.0, 20.0
+_ROUGHNESS_MARGIN = 10.0  # correlated noise is smoother than its power says
+_NEGLIGIBLE_LOSS = 0.02  # of a pixel's power, so 1% of its magnitude
+_ROUNDING = 1e-8  # of the peak's power
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -32,26 +38,36 @@ def _calibration(kspace: Tensor, width: int, *, follow_peak: bool = False) -> Te
     return region / (region.abs().max() or 1)
 
 
-def compress_coils(kspace: Tensor, n_coils: int | None = None, *, width: int = CALIBRATION) -> Tensor:
-    """Rotate one slice `(coils, rows, columns)` onto its strongest virtual coils, the strongest first.
-
-    Args:
-        kspace: complex `(coils, rows, columns)`, centred, on the CPU.
-        n_coils: how many to keep. By default 8, or up to 16 where those hold under 99.5% of the energy.
-        width: the side of the central square that decides the rotation.
-
-    Returns:
-        Complex `(n_coils, rows, columns)`, at the same scale.
-    """
-    samples = _calibration(kspace, min(width, CALIBRATION, *kspace.shape[-2:])).flatten(1).to(torch.complex128)
+def _virtual_coils(kspace: Tensor, n_coils: int | None, width: int) -> Tensor:
+    """The matrix `(n_coils, coils)` that gives the strongest virtual coils, the strongest first."""
+    samples = _calibration(kspace, min(width, *kspace.shape[-2:])).flatten(1).to(torch.complex128)
     energy, vectors = (part.flip(-1) for part in torch.linalg.eigh(samples @ samples.mH))
     if n_coils is None:
         needed = int((energy.cumsum(0) < _KEPT_ENERGY * energy.sum()).sum()) + 1
         n_coils = min(max(needed, _MIN_COILS), _MAX_COILS)
     vectors = vectors[:, :n_coils]
     # An eigenvector's phase is arbitrary: fix it, so that the image's phase is repeatable.
-    vectors = vectors * vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sgn().conj()
-    return (vectors.mH.to(kspace.dtype) @ kspace.flatten(1)).unflatten(1, kspace.shape[-2:])  # type: ignore[no-any-return]
+    matrix: Tensor = (vectors * vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sgn().conj()).mH
+    return matrix.to(kspace.dtype)
+
+
+def _mixed(matrix: Tensor, coils: Tensor) -> Tensor:
+    mixed: Tensor = (matrix @ coils.flatten(1)).unflatten(1, coils.shape[-2:])
+    return mixed
+
+
+def compress_coils(kspace: Tensor, n_coils: int | None = None, *, width: int = CALIBRATION) -> Tensor:
+    """Rotate one slice onto its strongest virtual coils, the strongest first.
+
+    Args:
+        kspace: complex `(coils, rows, columns)`, centred, on the CPU.
+        n_coils: how many to keep. By default 8, or up to 16 where those hold under 99.5% of the energy.
+        width: the side of the central square that decides the rotation, or of the whole slice if that is smaller.
+
+    Returns:
+        Complex `(n_coils, rows, columns)`, at the same scale.
+    """
+    return _mixed(_virtual_coils(kspace, n_coils, width), kspace)
 
 
 def _interpolation(size: int, kept: int) -> Tensor:
@@ -69,7 +85,7 @@ def estimate_maps(
 
     Args:
         kspace: complex `(coils, rows, columns)`, on the CPU.
-        width: the side of the fully sampled central square; nothing outside it is used.
+        width: the side of the fully sampled central square. The maps come from at most its central 24×24 samples.
         crop: the central part of the image to return.
         follow_peak: centre that square on the echo, for fully sampled data whose echo is off centre.
 
@@ -97,11 +113,49 @@ def estimate_maps(
     return torch.complex(*(parts * torch.where(power > 0, power.rsqrt(), 0)))
 
 
+def _power(images: Tensor) -> Tensor:
+    return torch.view_as_real(images).square().sum(-1)
+
+
+def restore_lost_signal(combined: Tensor, coils: Tensor) -> Tensor:
+    """Give a coil-combined image back what its maps could not explain.
+
+    One set of maps fits one sensitivity in each pixel. Tissue that folds over, or meets the opposite border, has two,
+    and part of it falls outside the maps. Wherever that part stands clear of the noise, the magnitude becomes the
+    root-sum-of-squares, less its noise floor. Elsewhere the image keeps the lower noise of the combination.
+
+    Args:
+        combined: complex `(H, W)`, the coil images combined with maps of unit length.
+        coils: those images, complex `(coils, H, W)`.
+
+    Returns:
+        Complex `(H, W)`, with the same phase.
+    """
+    if len(coils) == 1:
+        return combined
+    peak = combined.abs().max().clamp(min=torch.finfo(torch.float32).tiny)
+    explained = _power(combined / peak)
+    unexplained = (_power(coils / peak).sum(0) - explained).clamp(min=0)
+    local = blur(unexplained, _LOSS_SIGMA)
+    # Where the maps fail nearly everywhere, the median is signal too. The coils' own roughness then gives the noise.
+    row_pairs = coils.real.unfold(1, 2, 16).flatten(0, 1) / peak
+    roughness = 2 * noise_deviation(row_pairs, lag=1).view(len(coils), -1).median(1)[0].square().sum()
+    median = local[::4, ::4].median()
+    noise = torch.where(median > _ROUGHNESS_MARGIN * roughness, roughness, median) + _ROUNDING
+    is_signal = torch.maximum(local / (_LOCAL_EXCESS * noise), unexplained / (_PIXEL_EXCESS * noise))
+    lost = (unexplained - noise).clamp(min=0) * (2 * is_signal - 1).clamp(0, 1)
+    lost = lost * (lost / (_NEGLIGIBLE_LOSS * explained + _ROUNDING) - 1).clamp(0, 1)
+    restored = torch.polar((explained + lost).sqrt() * peak, combined.angle())
+    return torch.where(lost > 0, restored, combined)
+
+
 def combine_coils(kspace: Tensor, crop: tuple[int, int]) -> Tensor:
     """The complex image `crop` of one fully sampled slice, with phase relative to the strongest virtual coil."""
     if len(kspace) == 1:
         return center_crop(to_image(kspace[0]), crop)
-    virtual = compress_coils(kspace)
-    maps = estimate_maps(virtual, crop=crop, follow_peak=True)
-    rows = center_crop(to_image(virtual, (-2,)), (crop[0], kspace.shape[-1]))
-    return (maps.conj() * center_crop(to_image(rows, (-1,)), crop)).sum(0)
+    matrix = _virtual_coils(kspace, None, CALIBRATION)
+    maps = estimate_maps(_mixed(matrix, kspace), crop=crop, follow_peak=True)
+    # Every coil is transformed, since the weak virtual ones may hold most of some pixel.
+    rows = center_crop(to_image(kspace, (-2,)), (crop[0], kspace.shape[-1]))
+    coils = center_crop(to_image(rows, (-1,)), crop)
+    return restore_lost_signal((maps.conj() * _mixed(matrix, coils)).sum(0), coils)

@@ -1,24 +1,22 @@
-"""Finding the scans under the paths that a user gives."""
+"""Opening the scans under the paths that a user gives, with an account of those that cannot be used."""
 
-import os
+import logging
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import NoReturn
 
-from mrifeat._core.errors import InputError, require
+from mrifeat._core.errors import InputError
 from mrifeat._core.paths import Paths, as_paths
-from mrifeat.scans.formats.readers import is_scan, main_file
+from mrifeat.scans.folders import Split, list_scans, survey
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.sampling import UNDERSAMPLED
 from mrifeat.scans.scan import ScanError, ScanFile, open_scan
 from mrifeat.scans.sheet import read_sheet
 
-Split = Literal["train", "val"]
+logger = logging.getLogger(__name__)
 
-_SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
-_SPLITS |= {"test": "test", "testing": "test", "challenge": "test"}
+_NAMED = 20
 _KNEE_ACQUISITIONS = {"CORPD_FBK", "CORPDFS_FBK"}
 _BRAIN_ACQUISITIONS = {"AXT1", "AXT1PRE", "AXT1POST", "AXT2", "AXFLAIR"}
 
@@ -31,11 +29,13 @@ class Found:
         files: the usable ones.
         skipped: why each unusable one is.
         other_anatomy: those that are plainly another anatomy.
+        other_split: those that lie outside the split that was asked for.
     """
 
     files: list[ScanFile] = field(default_factory=list)
     skipped: list[ScanError] = field(default_factory=list)
     other_anatomy: list[ScanError] = field(default_factory=list)
+    other_split: list[Path] = field(default_factory=list)
 
     def by_subject(self) -> dict[str, list[ScanFile]]:
         """The files of each subject, in the order found.
@@ -53,52 +53,25 @@ class Found:
         self.skipped += [ScanError(file.path, UNDERSAMPLED) for file in self.files if file.source.masked]
         self.files = [file for file in self.files if not file.source.masked]
 
+    def log(self) -> None:
+        """Tell the user of every file that was passed over."""
+        if self.skipped:
+            logger.warning("Skipped %d unusable file(s):", len(self.skipped))
+        for error in self.skipped[:_NAMED]:
+            logger.warning("  %s", error)
+        if len(self.skipped) > _NAMED:
+            logger.warning("  and more, which `mrifeat inspect` lists")
+        if self.other_anatomy:
+            logger.info("Left out %d file(s) of another anatomy.", len(self.other_anatomy))
+        if self.other_split:
+            folders = ", ".join(sorted({str(file.parent) for file in self.other_split})[:3])
+            logger.info("Left out %d file(s) of other splits, in %s.", len(self.other_split), folders)
+
     def nothing_usable(self) -> NoReturn:
         """Raise the error for when no file could be used."""
         errors = self.skipped + self.other_anatomy
         more = f" ({len(errors) - 1} more skipped: `mrifeat inspect` lists them)" if len(errors) > 1 else ""
         raise InputError(f"no usable scan: {errors[0]}{more}")
-
-
-def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Scan files under `folder`, following links but never in a circle."""
-    real = folder.resolve()
-    if real in ancestors:
-        return
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if path.is_dir():
-            yield from _walk(path, ancestors | {real}) if os.access(path, os.R_OK | os.X_OK) else ()
-        elif is_scan(path):
-            yield path
-
-
-def split_of(relative: Path) -> str | None:
-    """The split that the innermost such folder names, as `multicoil_train` does."""
-    folders = [name for name in relative.parent.parts if not name.startswith(("sub-", "ses-"))]  # BIDS has ses-test
-    words = re.findall("[a-z]+", " ".join(folders).lower())
-    return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), None)
-
-
-def list_scans(paths: Paths, split: Split | None = None) -> list[Path]:
-    """The scan files under `paths`, each once. Under a root with split folders, only those of `split`."""
-    listed: dict[Path, Path] = {}
-    for root in as_paths(paths):
-        require(root.exists(), f"{root} does not exist: check the path")
-        files = list(_walk(root)) if root.is_dir() else [root]
-        require(
-            files,
-            f"no scan files in {root}: pass .h5, .cfl, .mat, .npy or .nii files (dcm2niix converts DICOM)",
-        )
-        splits = [split_of(file.relative_to(root)) for file in files]
-        if split and any(splits):
-            files = [file for file, name in zip(files, splits, strict=True) if name == split]
-            require(files, f"{root} has no {split} folder: pass the folder to use itself")
-        for file in map(main_file, files):
-            listed.setdefault(file.resolve(), file)
-    require(listed, "got no paths: pass a scan file or a folder")
-    return list(listed.values())
 
 
 def anatomy_of(file: ScanFile) -> str | None:
@@ -130,18 +103,21 @@ def find_scans(
     Returns:
         The usable files, and why any other was passed over.
     """
-    found, paths = Found(), as_paths(paths)
-    listed = list_scans(paths, split)
+    paths = as_paths(paths)
+    listing = survey(paths, split)
+    found = Found(skipped=listing.skipped, other_split=listing.other_split)
     # One CSV may cover every split.
     subjects = name_subjects(list_scans(paths) if options and options.subjects else [], options)
-    for path in listed:
+    for path in listing.files:
         try:
             file = open_scan(path, options)
         except ScanError as error:
             found.skipped.append(error)
             continue
         actual = anatomy_of(file)
-        if anatomy and actual and actual != anatomy.lower():
+        if file.source.not_anatomy:
+            found.skipped.append(ScanError(path, f"is {file.source.not_anatomy}, and no anatomy"))
+        elif anatomy and actual and actual != anatomy.lower():
             reason = f"is a {actual} scan, not {anatomy}: check --anatomy (anatomy=)"
             found.other_anatomy.append(ScanError(path, reason))
         else:

@@ -1,7 +1,9 @@
 """One scan file: its description, and its slices as k-space or complex images."""
 
+import errno
 import hashlib
 import operator
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,12 +17,19 @@ from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import PathLike, as_path
 from mrifeat.images.fourier import center_crop, to_kspace
 from mrifeat.scans.coils import combine_coils
-from mrifeat.scans.formats.readers import main_file, open_source
+from mrifeat.scans.formats.readers import main_file, open_source, scans_in
 from mrifeat.scans.options import Domain, ReadOptions
-from mrifeat.scans.sampling import UNDERSAMPLED, classify_sampling
+from mrifeat.scans.sampling import UNDERSAMPLED, check_centred, classify_sampling
 from mrifeat.scans.source import Array, Source
 
 Slices = int | slice | Iterable[int] | None
+
+_READERS = "mrifeat.scans.formats."
+_LIBRARIES = {"h5py", "nibabel", "scipy", "numpy", "zipfile", "gzip", "xml", "json", "ast", "tokenize", "_compression"}
+_SAMPLING_NOTES = {
+    "partial Fourier": "one-sided (partial Fourier) k-space",
+    "low resolution": "under half of k-space is filled, so the images are interpolated",
+}
 
 
 class ScanError(InputError):
@@ -34,18 +43,32 @@ class ScanError(InputError):
         return f"{self.path} {self.reason}"
 
 
+def _is_the_files_fault(error: Exception) -> bool:
+    """Whether a reader failed on what it read, as against the machine, or a fault in this package."""
+    if isinstance(error, OSError):
+        return error.errno not in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
+    modules = [frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__)]
+    ours = [module for module in modules if module.startswith("mrifeat.")]
+    if isinstance(error, MemoryError | ImportError | torch.OutOfMemoryError) or not ours[-1].startswith(_READERS):
+        return False
+    # Each format's library has error types of its own. Our readers fail on a wrong size, number or name.
+    return modules[-1].partition(".")[0] in _LIBRARIES or isinstance(error, ValueError | LookupError)
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Report whatever goes wrong inside the block as a `ScanError` that names `path`."""
+    """Report bad input, and a reader's own failure, as a `ScanError` that names `path`."""
     try:
         yield
     except ScanError:
         raise
     except InputError as error:
         raise ScanError(path, str(error)) from error
-    except (MemoryError, ImportError):
-        raise
-    except Exception as error:  # each format's library has error types of its own for a damaged file
+    except PermissionError as error:
+        raise ScanError(path, "may not be read: check its permissions") from error
+    except Exception as error:
+        if not _is_the_files_fault(error):
+            raise
         raise ScanError(path, f"cannot be read ({' '.join(str(error).split())}): copy or convert it again") from error
 
 
@@ -166,13 +189,17 @@ class ScanFile:
                 if self.source.domain == "kspace":
                     sampling = classify_sampling(data)
                     require(sampling != "undersampled", UNDERSAMPLED)
-                    if sampling == "partial Fourier":
-                        notes.add("one-sided (partial Fourier) k-space")
+                    if sampling != "full":
+                        notes.add(_SAMPLING_NOTES[sampling])
                     image[:] = combine_coils(data, self.image_shape)
                 elif self.n_coils == 1:
                     image[:] = center_crop(data[0], self.image_shape)
                 else:
                     image[:] = combine_coils(to_kspace(data), self.image_shape)
+            if self.source.domain == "kspace":
+                check_centred(images[len(images) // 2])
+        if self.source.not_anatomy:
+            notes.add(f"seems to be {self.source.not_anatomy}")
         if not images.imag.any():
             notes.add("magnitude only, no phase")
         return Scan(
@@ -222,15 +249,21 @@ def open_scan(path: PathLike, options: ReadOptions | None = None) -> ScanFile:
     """Read a scan's header. A file that names no subject is its own subject.
 
     Args:
-        path: a scan file.
+        path: a scan file, any file of a DICOM series, or a folder with one scan in it.
         options: how to read formats that do not describe themselves.
 
     Returns:
         The scan, with none of its slices read yet.
     """
-    path, options = main_file(as_path(path)), options or ReadOptions()
+    path, options = as_path(path), options or ReadOptions()
     with reading(path):
-        require(not path.is_dir(), "is a folder: pass one scan file")
+        if path.is_dir():
+            inside = scans_in(path)
+            names = ", ".join(file.name for file in inside[:5])
+            require(len(inside) == 1, f"is a folder of {len(inside)} scans ({names}): pass one scan's file")
+            (path,) = inside
+        path = main_file(path)
+    with reading(path):
         require(path.exists(), "does not exist: check the path")
         source = open_source(path, options)
     return ScanFile(path, source.subject or str(path.resolve()), source, options)
@@ -247,7 +280,7 @@ def read_scan(
     """Read a fully sampled scan as complex slices, combining its coils with ESPIRiT.
 
     Args:
-        path: a scan file.
+        path: a scan file, any file of a DICOM series, or a folder with one scan in it.
         slices: an index, a `slice` or several indices. By default all.
         domain: `"kspace"` or `"image"`, for formats that do not say which they hold.
         key: the variable to read, in a file that holds several.

@@ -28,9 +28,11 @@ class Source:
         read: gives the slices at some indices one by one, each `(coils, rows, columns)`.
         shape: `(slices, coils, rows, columns)`, as stored.
         crop: the image's shape, where that is not `(rows, columns)`.
+        n_lines: how many central columns were encoded, where the others only interpolate.
         read_target: gives the magnitude reference `(slices, H, W)`, where the file stores one.
         pixel_size: in millimetres, along rows and columns.
         masked: the file declares itself undersampled.
+        not_anatomy: what the file is, if it says that it is no anatomy.
         notes: what a user should know of how it is read.
     """
 
@@ -38,11 +40,13 @@ class Source:
     shape: tuple[int, int, int, int]
     domain: Domain
     crop: tuple[int, int] | None = None
+    n_lines: int | None = None
     read_target: Callable[[], Array] | None = None
     subject: str | None = None
     acquisition: str | None = None
     pixel_size: tuple[float, float] | None = None
     masked: bool = False
+    not_anatomy: str | None = None
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import short_names
-from mrifeat.scans.discovery import list_scans, split_of
+from mrifeat.scans.folders import list_scans, split_of
 from mrifeat.scans.formats.fastmri import made_by
 from mrifeat.scans.formats.readers import scan_stem
 from mrifeat.scans.scan import reading
@@ -108,8 +108,8 @@ def pair_sets(roots: list[Path], targets: Targets) -> dict[str, dict[Path, Path]
         require(not missing, f"{name} lacks {listed(missing)}, which another set has: sets need the same volumes")
         _name_stale(name, paired)
     # Under a root, nobody expects reconstructions of the other splits.
-    splits = {split_of(target) for target in merged}
-    if unscored := [target for target in targets.paths if target not in merged and split_of(target) in splits]:
+    splits = {split_of(target.parent) for target in merged}
+    if unscored := [target for target in targets.paths if target not in merged and split_of(target.parent) in splits]:
         logger.warning("%d target(s) have no prediction: %s.", len(unscored), listed(unscored))
     return sets
 

@@ -76,8 +76,6 @@ def read_target(origin: Origin, options: ReadOptions, *, with_phase: bool) -> Ta
 
 def _mask_file(path: Path) -> Tensor:
     with reading(path):
-        if path.suffix.lower() == ".npy":  # no scan is boolean, so the scan reader takes no such array
-            return as_volume(np.load(path, allow_pickle=False))
         stored = _stored(path, "mask")
         return stored[0] if stored else read_prediction(path, ReadOptions())
 

@@ -16,7 +16,8 @@ from mrifeat.encoder.model import Encoder
 from mrifeat.images.metrics import as_volume
 from mrifeat.loss.layout import Image
 from mrifeat.loss.metric import FeatureDistance
-from mrifeat.scans.discovery import list_scans, name_subjects
+from mrifeat.scans.discovery import name_subjects
+from mrifeat.scans.folders import list_scans
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scoring.judge import Judge, Volume, VolumeScore
 from mrifeat.scoring.pairing import Targets, pair_masks, pair_sets

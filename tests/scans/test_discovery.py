@@ -72,3 +72,20 @@ def test_a_csv_names_the_subjects(root, tmp_path):
 def test_bids_sessions_are_not_splits(tmp_path):
     write(tmp_path / "sub-01/ses-test/a.h5")
     assert names(find_scans(tmp_path, split="train")) == ["a.h5"]
+
+
+def test_a_val_folder_beside_a_train_folder_is_never_trained_on(root, caplog):
+    for paths in (sorted(root.iterdir()), sorted(root.glob("*/*"))):
+        found = find_scans(paths, split="train")
+        assert (names(found), len(found.other_split)) == (["scan0.h5", "scan1.h5", "scan2.h5"], 4)
+    with caplog.at_level("INFO"):
+        found.log()
+    assert "multicoil_val" in caplog.text
+
+
+def test_a_stray_folder_hides_no_scan(tmp_path):
+    for name in ("a.h5", "site/b.h5", "old_training_run/c.h5"):
+        write(tmp_path / name)
+    assert sorted(names(find_scans(tmp_path, split="train"))) == ["a.h5", "b.h5", "c.h5"]
+    found = find_scans(tmp_path, split="val")
+    assert (names(found), [path.name for path in found.other_split]) == (["a.h5", "b.h5"], ["c.h5"])

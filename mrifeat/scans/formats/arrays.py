@@ -1,23 +1,28 @@
 """Bare arrays as scans. BART, MATLAB, NumPy and NIfTI differ only in how they are stored and in their default axes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
 from mrifeat._core.errors import InputError, require
-from mrifeat.scans.formats.axes import AXES, check_axes, parse_axes, suggest_axes
+from mrifeat.images.filters import blur
+from mrifeat.scans.formats.axes import AXES, implausible, parse_axes, suggest_axes
 from mrifeat.scans.formats.volumes import slices_from_partitions
 from mrifeat.scans.options import Domain, ReadOptions
-from mrifeat.scans.sampling import check_domain
+from mrifeat.scans.sampling import check_domain, likely_domain
 from mrifeat.scans.source import MIN_MATRIX, Array, Source, check_size
 
 Indexer = Callable[[tuple[int | slice, ...]], Array]
 Convention = Callable[[tuple[int, ...], Domain], Sequence[str] | None]
 """A format's names for the axes of a shape, or None where it has no rule."""
+
+_SHADING_SIGMA = 4.0  # pixels
+_COIL_SHADING = 0.25  # the least deviation of the log of two coils' ratio
 
 
 @dataclass(frozen=True)
@@ -27,48 +32,96 @@ class Stored:
     shape: tuple[int, ...]
     is_complex: bool | None
     open: Callable[[], Indexer]
+    is_boolean: bool = False
+
+    @property
+    def size(self) -> int:
+        """How many values it holds."""
+        return math.prod(self.shape)
 
     def __str__(self) -> str:
         return f"{({True: 'complex ', False: 'real ', None: ''})[self.is_complex]}{self.shape}"
 
 
-def choose_variable(variables: Mapping[str, Stored], key: str | None) -> Stored:
-    """The variable named `key`, or the only one large enough to be a scan."""
-    listing = ", ".join(f"{name} {stored}" for name, stored in variables.items()) or "no numeric array"
-    if key is not None:
-        require(key in variables, f"has no array named {key!r}; it holds {listing}: correct --key (key=)")
-        return variables[key]
-    large = [stored for stored in variables.values() if sum(size >= MIN_MATRIX for size in stored.shape) >= 2]
-    require(large, f"holds no image-sized array, only {listing}")
-    require(len(large) == 1, f"holds {listing}: choose one with --key (key=)")
-    return large[0]
+def _first_plane(stored: Stored, names: Sequence[str]) -> Array:
+    """The middle plane of the first coil, as `(1, rows, columns)`."""
+    whole = ("rows", "columns", "complex")
+    index = tuple(slice(None) if name in whole else size // 2 for name, size in zip(names, stored.shape, strict=True))
+    data = np.asarray(stored.open()(index))
+    if "complex" in names:
+        real, imaginary = np.moveaxis(data, [name for name in names if name in whole].index("complex"), 0)
+        data = real + 1j * imaginary
+    return np.array(data, np.complex64, order="C")[None]
+
+
+def likely_options(stored: Stored, convention: Convention, options: ReadOptions, key: str | None = None) -> str:
+    """Every flag that the array probably needs, judged from one of its planes, so that one more try is enough."""
+    check_size(stored.shape)
+    is_complex = stored.is_complex is not False
+    names = suggest_axes(stored.shape, is_complex=is_complex, third="coils")
+    if not {"rows", "columns"} <= set(names):
+        return "it is no image"
+    plane = np.nan_to_num(_first_plane(stored, names))
+    domain = options.domain or (likely_domain(torch.from_numpy(plane)) if plane.imag.any() else "image")
+    flags: dict[str, str] = {"key": key} if key else {}
+    flags |= {"domain": domain} if plane.imag.any() else {}
+    usual = convention(stored.shape, domain)
+    if usual is None or any(
+        (name in ("rows", "columns")) != (own in ("rows", "columns")) for name, own in zip(names, usual, strict=True)
+    ):
+        names = suggest_axes(stored.shape, is_complex=is_complex, third="coils" if domain == "kspace" else "slices")
+        flags["axes"] = ",".join(filter(None, names))
+    on_command_line = " ".join(f"--{name} {shlex.quote(value)}" for name, value in flags.items())
+    return f"try {on_command_line} ({', '.join(f'{name}={value!r}' for name, value in flags.items())})"
+
+
+def _are_coil_images(first: Array, second: Array) -> bool:
+    """Whether two complex planes have the same fine structure under different smooth shadings."""
+    if not (first.imag.any() and second.imag.any()):
+        return False
+    levels = torch.from_numpy(np.abs(np.concatenate([first, second]))).double()
+    smooth = blur(levels / levels.amax((1, 2), keepdim=True), _SHADING_SIGMA)
+    inside = (smooth > 0.1 * smooth.amax((1, 2), keepdim=True)).all(0)
+    if inside.sum() < MIN_MATRIX**2:
+        return False
+    ratio = (levels[0] / levels[1]).log().nan_to_num(0, 0, 0)
+    shading = (smooth[0] / smooth[1]).log()
+    detail = (ratio - ratio[inside].median() - shading + shading[inside].median())[inside]
+    return bool(shading[inside].std() > _COIL_SHADING and detail.abs().median() < 0.25 * shading[inside].std())
 
 
 def _interpret(stored: Stored, convention: Convention, options: ReadOptions) -> tuple[Domain, Sequence[str]]:
     named = parse_axes(options.axes, stored.shape) if options.axes else None
     is_real = stored.is_complex is False and "complex" not in (named or ())
-    advice = (
-        f"name its axes in order with --axes (axes=), from {', '.join(AXES)}; "
-        f"for example --axes {suggest_axes(stored.shape)}"
-    )
+
+    def refuse(problem: str) -> NoReturn:
+        advice = likely_options(stored, convention, options)
+        raise InputError(f"{problem}: {advice}. --axes (axes=) takes {', '.join(AXES)}")
+
     domain = options.domain or ("image" if is_real else None)
     if domain is None:
-        raise InputError(f"holds an array {stored}: add --domain kspace or --domain image (domain=)")
-    require(
-        not (is_real and domain == "kspace"),
-        f"holds an array {stored}, but k-space is complex: pass --domain image (domain='image'), or name a "
-        "'complex' axis in --axes (axes=)",
-    )
+        refuse(f"holds an array {stored}, which could be k-space or images")
+    if is_real and domain == "kspace":
+        raise InputError(
+            f"holds an array {stored}, but k-space is complex: pass --domain image (domain='image'), or name a "
+            "'complex' axis in --axes (axes=)"
+        )
     names = named or convention(stored.shape, domain)
     if names is None or (is_real and not named and "coils" in names and stored.shape[names.index("coils")] > 1):
-        raise InputError(f"holds {domain} {stored}, whose axes could be slices, coils or a 3D volume: {advice}")
-    check_axes(names, stored.shape, advice)
+        refuse(f"holds {domain} {stored}, whose axes could be slices, coils or a 3D volume")
+    if problem := implausible(names, stored.shape):
+        refuse(problem)
     require(not (stored.is_complex and "complex" in names), f"is already complex, {stored}: drop that axis name")
     return domain, names
 
 
-def array_source(stored: Stored, convention: Convention, options: ReadOptions, **described: Any) -> Source:
-    """Describe a bare array. Echoes become further slices, next to the slice that they belong to."""
+def array_source(
+    stored: Stored, convention: Convention, options: ReadOptions, *, has_own_axes: bool = False, **described: Any
+) -> Source:
+    """Describe a bare array. Echoes become further slices, next to the slice that they belong to.
+
+    Unless the format `has_own_axes`, its convention is only a habit, and is checked against the images.
+    """
     check_size(stored.shape)
     domain, names = _interpret(stored, convention, options)
     sizes = dict.fromkeys(AXES, 1) | dict(zip(names, stored.shape, strict=True))
@@ -103,10 +156,19 @@ def array_source(stored: Stored, convention: Convention, options: ReadOptions, *
         yield from (done[position] for position in positions)
 
     def read(indices: Sequence[int]) -> Iterator[Array]:
+        if not (has_own_axes or options.axes) and domain == "image" and len(stored.shape) == 3 and sizes["slices"] > 2:
+            as_coils = ",".join(names).replace("slices", "coils")
+            require(
+                not _are_coil_images(*planes([0, sizes["slices"] // 2])),
+                f"holds images {stored} of one anatomy under different shadings: pass --axes {as_coils} "
+                f"(axes={as_coils!r}) if they are coils, or name the axis slices",
+            )
         for number, data in enumerate(planes(indices)):
             if number in (0, len(indices) // 2) and data.imag.any():
                 check_domain(torch.from_numpy(data), domain)
             yield data
 
     notes = (f"{outer['echoes']} echoes or frames, read as further slices",) if outer["echoes"] > 1 else ()
+    if stored.is_boolean:
+        described["not_anatomy"] = "a mask"
     return Source(read=read, shape=(math.prod(outer.values()), *shape), domain=domain, notes=notes, **described)

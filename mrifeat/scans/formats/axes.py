@@ -27,17 +27,26 @@ def parse_axes(text: str, shape: Sequence[int]) -> list[str]:
     return [next(remaining) if size > 1 else "" for size in shape]
 
 
-def suggest_axes(shape: Sequence[int]) -> str:
-    """A plausible `--axes` for an error message."""
-    long = [size for size in shape if size > 1]
-    by_size = sorted(range(len(long)), key=lambda axis: -long[axis])
-    names = dict(zip(sorted(by_size[:2]) + by_size[2:], ("rows", "columns", "coils", "slices", "echoes"), strict=False))
-    return ",".join(names.get(axis, "...") for axis in range(len(long)))
+def suggest_axes(shape: Sequence[int], *, is_complex: bool, third: str) -> list[str]:
+    """Plausible names for the axes of `shape`. The two longest are the image's, and the next is the `third`."""
+    names = [""] * len(shape)
+    by_size = sorted((axis for axis, size in enumerate(shape) if size > 1), key=lambda axis: -shape[axis])
+    if not is_complex and len(by_size) > 2 and shape[by_size[-1]] == 2:
+        names[by_size.pop()] = "complex"
+    others = sorted(by_size[2:], key=lambda axis: min(abs(axis - own) for own in by_size[:2]))  # coils lie nearest
+    meanings = [
+        "rows",
+        "columns",
+        *(["coils", "slices", "echoes"] if third == "coils" or len(others) > 1 else ["slices"]),
+    ]
+    for axis, name in zip(sorted(by_size[:2]) + others, meanings, strict=False):
+        names[axis] = name
+    return names
 
 
-def check_axes(names: Sequence[str], shape: Sequence[int], advice: str) -> None:
-    """Refuse a reading of the axes that no scan has."""
+def implausible(names: Sequence[str], shape: Sequence[int]) -> str | None:
+    """What is wrong with a reading of the axes that no scan has."""
     sizes = dict(zip(names, shape, strict=True))
     reading = ", ".join(f"{size} {name}" for name, size in sizes.items() if name)
     plausible = min(sizes["rows"], sizes["columns"]) >= MIN_MATRIX and sizes.get("coils", 1) <= _MAX_COILS
-    require(plausible and sizes.get("complex", 2) == 2, f"would have {reading}, which no scan has: {advice}")
+    return None if plausible and sizes.get("complex", 2) == 2 else f"would have {reading}, which no scan has"

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from mrifeat._core.errors import require
-from mrifeat.scans.formats.hdf5 import check_dataset, is_ismrmrd, open_hdf5, read_dataset, text
+from mrifeat.scans.formats.hdf5 import check_dataset, open_hdf5, read_dataset, reader_for, text
 from mrifeat.scans.formats.header import Header
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.source import MIN_MATRIX, Array, Source
@@ -38,7 +38,7 @@ def open_source(path: Path, options: ReadOptions) -> Source:
             "reconstruct it with its own tools and pass the complex images",
         )
         check_dataset(kspace)
-        header = Header(text(file["ismrmrd_header"][()]) if "ismrmrd_header" in file else None)
+        header = Header(file["ismrmrd_header"][()] if "ismrmrd_header" in file else None)
         header.require_cartesian()
         n_slices, n_coils = len(kspace), kspace.shape[1] if kspace.ndim == 4 else 1
         rows, columns = kspace.shape[-2:]
@@ -83,7 +83,7 @@ def read_images(path: Path, names: Sequence[str]) -> tuple[Array, str | None] | 
 
 def holds_no_scan(path: Path) -> bool:
     """Whether `path` is an HDF5 file with raw data in neither fastMRI's nor ISMRMRD's format."""
-    if not _is_hdf5(path) or is_ismrmrd(path):
+    if not _is_hdf5(path) or reader_for(path) != "fastmri":
         return False
     with open_hdf5(path) as file:
         return "kspace" not in file

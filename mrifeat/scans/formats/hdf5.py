@@ -13,13 +13,36 @@ from mrifeat.scans.source import Array, check_size, check_stored
 
 def open_hdf5(path: Path) -> h5py.File:
     """Open for reading. Locks fail on read-only and network file systems, and a reader needs none."""
-    return h5py.File(path, "r", locking=False)
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        return h5py.File(path, "r")  # this process has the file open already, and HDF5 wants the same setting
 
 
-def is_ismrmrd(path: Path) -> bool:
-    """Whether some group holds an ISMRMRD header."""
+def _groups(parent: h5py.Group, *members: str) -> dict[str, h5py.Group]:
+    groups = (item for item in parent.values() if isinstance(item, h5py.Group))
+    return {group.name.lstrip("/"): group for group in groups if all(member in group for member in members)}
+
+
+def raw_sets(file: h5py.File) -> dict[str, h5py.Group]:
+    """The ISMRMRD data sets that hold readouts."""
+    return _groups(file, "xml", "data")
+
+
+def image_series(file: h5py.File) -> dict[str, h5py.Group]:
+    """The ISMRMRD series of images."""
+    return {name: own for group in _groups(file).values() for name, own in _groups(group, "header", "data").items()}
+
+
+def reader_for(path: Path, key: str | None = None) -> str:
+    """The module that reads an HDF5 file. One with both readouts and images is raw data, unless `key` names images."""
     with open_hdf5(path) as file:
-        return any(isinstance(item, h5py.Group) and "xml" in item for item in file.values())
+        series = image_series(file)
+        if series and (not raw_sets(file) or any(key in (name, name.rpartition("/")[2]) for name in series)):
+            return "ismrmrd_images"
+        return "ismrmrd" if _groups(file, "xml") else "fastmri"
 
 
 def read_dataset(path: Path, name: str, index: Any) -> Array:
@@ -43,4 +66,4 @@ def text(value: Any) -> str | None:
     if value is None:
         return None
     item = np.asarray(value).item()
-    return (item.decode() if isinstance(item, bytes) else str(item)).strip() or None
+    return (item.decode(errors="replace") if isinstance(item, bytes) else str(item)).strip() or None

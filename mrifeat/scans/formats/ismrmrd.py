@@ -13,8 +13,9 @@ import h5py
 import numpy as np
 
 from mrifeat._core.errors import require
-from mrifeat.scans.formats.hdf5 import check_dataset, open_hdf5, text
-from mrifeat.scans.formats.header import Header
+from mrifeat.scans.formats.hdf5 import check_dataset, open_hdf5, raw_sets
+from mrifeat.scans.formats.header import IS_EPI, Header, depths
+from mrifeat.scans.formats.ismrmrd_grid import Axis, axes_of, lines_of, signs_of, within_limits
 from mrifeat.scans.formats.volumes import slices_from_partitions
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.source import Array, Source, check_size
@@ -42,38 +43,17 @@ def _flagged(heads: Array, *flags: int) -> Array:
     return np.asarray(heads["flags"] & np.uint64(sum(1 << (flag - 1) for flag in flags)) != 0)
 
 
-def _grid(header: Header) -> tuple[list[int], list[int]]:
-    """The k-space grid, zero-filled to the reconstruction's pixel size, and the image to crop from it."""
-    encoded = header.matrix("encodedSpace")
-    require(encoded, "has no encodedSpace matrix in its header: convert it again")
-    assert encoded
-    recon = header.matrix("reconSpace") or encoded
-    grid = []
-    for axis, stored, kept in zip("xyz", encoded, recon, strict=True):
-        wide, narrow = (header.number(f"encoding/{s}Space/fieldOfView_mm/{axis}") for s in ("encoded", "recon"))
-        grid.append(max(stored, round(kept * wide / narrow)) if wide and narrow and stored > 1 else stored)
-    return grid, [min(pair) for pair in zip(grid, recon, strict=True)]
-
-
-def _lines(steps: Array, size: int, centre: float | None) -> Array:
-    """Grid positions of encoding steps, with the header's centre step in the middle."""
-    steps = steps.astype(np.int64)
-    shifted = steps + (0 if centre is None else size // 2 - int(centre))
-    lines = shifted if shifted.min() >= 0 and shifted.max() < size else steps
-    require(lines.max() < size, f"has encoding step {lines.max()}, outside its matrix of {size}: convert it again")
-    return lines
-
-
 @dataclass
 class _Readouts:
-    """The table of one file. `columns` and `partitions` place each row of it on the grid."""
+    """The table of one file. `columns` places each row of it on the grid, and `signs` multiplies it."""
 
     path: Path
     table: str
     heads: Array
     shape: tuple[int, int, int]
+    readout: Axis
     columns: Array
-    partitions: Array
+    signs: Array
 
     def _samples(self, rows: Array) -> Iterator[tuple[int, Array]]:
         with open_hdf5(self.path) as file:
@@ -99,95 +79,140 @@ class _Readouts:
         gains = np.sqrt(power[live].mean() / power[live])
         return np.asarray((vectors[:, live] * gains) @ vectors[:, live].conj().T, np.complex64)
 
+    def _offsets(self, head: Array) -> tuple[slice, Array]:
+        """A readout's samples to keep, and how far each lies from the centre of k-space."""
+        n_samples = int(head["number_of_samples"])
+        kept = slice(int(head["discard_pre"]), n_samples - int(head["discard_post"]))
+        is_reversed = bool(_flagged(head, ismrmrd.ACQ_IS_REVERSE))
+        # The centre is an index into the samples as they are stored, reversed or not. 0 means that it is not set.
+        centre = int(head["center_sample"]) or (n_samples - is_reversed) // 2
+        offsets = np.arange(n_samples)[kept] - centre
+        length = max(self.readout.encoded, self.readout.grid)
+        require(len(offsets) <= length, f"has readouts of {len(offsets)} samples for a matrix of {length}")
+        return kept, -offsets if is_reversed else offsets
+
     def plane(self, rows: Array) -> Array:
         """The k-space `(coils, rows, columns)` of these readouts, with repeats averaged."""
         n_coils, length, n_columns = self.shape
-        total = np.zeros((n_columns, n_coils, length), np.complex64)
-        count = np.zeros((n_columns, 1, length), np.float32)
+        total = np.zeros((n_columns, length + 1, n_coils), np.complex64)  # the last sample takes those that are dropped
+        count = np.zeros((n_columns, length + 1, 1), np.float32)
         for row, data in self._samples(rows):
-            head, n_samples = self.heads[row], data.shape[1]
-            first, last = int(head["discard_pre"]), n_samples - int(head["discard_post"])
-            centre = int(head["center_sample"]) or n_samples // 2
-            if _flagged(head, ismrmrd.ACQ_IS_REVERSE):
-                data, first, last = data[:, ::-1], n_samples - last, n_samples - first
-            require(last - first <= length, f"has readouts of {last - first} samples for a matrix of {length}")
-            start = min(max(length // 2 - centre + first, 0), length - (last - first))
-            total[self.columns[row], :, start : start + last - first] += data[:, first:last]
-            count[self.columns[row], :, start : start + last - first] += 1
-        total /= np.maximum(count, 1)
-        return (total if self.whitening is None else self.whitening @ total).transpose(1, 2, 0)
+            kept, offsets = self._offsets(self.heads[row])
+            place = self.columns[row], self.readout.positions(offsets)
+            total[place] += data[:, kept].T if self.signs[row] > 0 else -data[:, kept].T
+            count[place] += 1
+        total = total[:, :-1] / np.maximum(count[:, :-1], 1)
+        return (total if self.whitening is None else total @ self.whitening.T).transpose(2, 1, 0)
 
 
 def _group(file: h5py.File, key: str | None) -> h5py.Group:
-    names = [name for name, item in file.items() if isinstance(item, h5py.Group) and {"xml", "data"} <= set(item)]
+    names = list(raw_sets(file))
     require(names, "is ISMRMRD with no raw data: pass the file of acquisitions")
     require(key in names or len(names) == 1, f"holds the data sets {', '.join(names)}: choose one with --key (key=)")
     return file[key if key in names else names[0]]
 
 
-def open_source(path: Path, options: ReadOptions) -> Source:
-    """Describe raw data. Contrasts, phases, repetitions and sets become further slices, and are never mixed."""
+def _keys(counters: Array, *names: str) -> Array:
+    """What tells one image from another, and then the named counters. Siemens has five more counters than ISMRMRD."""
+    image = [counters[name] for name in ("slice", *_FRAME_COUNTERS)]
+    return np.column_stack([*image, counters["user"][:, :5], *(counters[name] for name in names)])
+
+
+def _imaging_rows(header: Header, heads: Array, axes: list[Axis]) -> Array:
+    """The readouts of the images. Calibration lines count only where no imaging line was acquired."""
+    usable = ~_flagged(heads, *_NOT_IMAGING) & (heads["encoding_space_ref"] == 0)
+    usable &= within_limits(header, heads["idx"], axes)
+    calibration = _flagged(heads, ismrmrd.ACQ_IS_PARALLEL_CALIBRATION)
+    calibration &= ~_flagged(heads, ismrmrd.ACQ_IS_PARALLEL_CALIBRATION_AND_IMAGING)
+    imaging = usable & ~calibration
+    require(imaging.any(), "holds no imaging readouts, only noise or calibration: pass the scan itself")
+    if (usable & calibration).any():
+        steps = "kspace_encode_step_1", "kspace_encode_step_2"
+        image, line = (
+            np.unique(_keys(heads["idx"], *own), axis=0, return_inverse=True)[1].ravel() for own in ((), steps)
+        )
+        imaging |= usable & np.isin(image, image[imaging]) & ~np.isin(line, line[imaging])
+    return np.flatnonzero(imaging)
+
+
+def _slice_order(heads: Array) -> dict[int, tuple[float, int]]:
+    """A key that sorts slice numbers by position. Siemens numbers them in the order of time, which interleaves them."""
+    numbers, first_rows = np.unique(heads["idx"]["slice"], return_index=True)
+    return {int(n): (float(depth), int(n)) for n, depth in zip(numbers, depths(heads[first_rows]), strict=True)}
+
+
+def _read_table(path: Path, key: str | None) -> tuple[Header, list[Axis], str, Array]:
+    """The header, its axes, and the name and the readouts' headers of the table."""
     with open_hdf5(path) as file:
-        group = _group(file, options.key)
-        header = Header(text(group["xml"][()]))
+        group = _group(file, key)
+        header = Header(group["xml"][()])
         header.require_cartesian()
-        (length, n_columns, n_partitions), crop = _grid(header)
-        check_size((length, n_columns, n_partitions))
+        axes = axes_of(header)
+        check_size(tuple(axis.grid for axis in axes))
         table = group["data"]
         check_dataset(table)
         # Asking for the one field would make HDF5 leak the samples that it reads anyway.
         heads = np.concatenate([table[start : start + _BLOCK]["head"].copy() for start in range(0, len(table), _BLOCK)])
-        name = table.name
+        return header, axes, table.name, heads
 
-    calibration_only = _flagged(heads, ismrmrd.ACQ_IS_PARALLEL_CALIBRATION)
-    calibration_only &= ~_flagged(heads, ismrmrd.ACQ_IS_PARALLEL_CALIBRATION_AND_IMAGING)
-    imaging = np.flatnonzero(~_flagged(heads, *_NOT_IMAGING) & ~calibration_only & (heads["encoding_space_ref"] == 0))
-    require(len(imaging), "holds no imaging readouts, only noise or calibration: pass the scan itself")
-    counters = heads["idx"][imaging]
-    placed = np.zeros((2, len(heads)), np.int64)
-    for axis, size in enumerate((n_columns, n_partitions)):
-        centre = header.number(f"encoding/encodingLimits/kspace_encoding_step_{axis + 1}/center")
-        placed[axis, imaging] = _lines(counters[f"kspace_encode_step_{axis + 1}"], size, centre)
-    shape = int(heads["active_channels"][imaging[0]]), length, n_columns
+
+def open_source(path: Path, options: ReadOptions) -> Source:
+    """Describe raw data. Contrasts, phases, repetitions and sets become further slices, and are never mixed."""
+    header, axes, table, heads = _read_table(path, options.key)
+    readout, phase, partition = axes
+
+    # 1. Place each imaging readout on the grid, less those that resampling drops.
+    imaging = _imaging_rows(header, heads, axes)
+    columns, partitions = np.zeros((2, len(heads)), np.int64)
+    columns[imaging] = lines_of(header, heads["idx"][imaging], 1, phase)
+    partitions[imaging] = lines_of(header, heads["idx"][imaging], 2, partition)
+    imaging = imaging[(columns[imaging] >= 0) & (partitions[imaging] >= 0)]
+    shape = int(heads["active_channels"][imaging[0]]), readout.grid, phase.grid
+    readouts = _Readouts(path, table, heads, shape, readout, columns, signs_of(header, heads["idx"]))
+
+    # 2. Group the readouts into 2D images or 3D volumes.
+    volumes, volume_of = np.unique(_keys(heads["idx"][imaging]), axis=0, return_inverse=True)
+    volume_of, is_reversed = volume_of.ravel(), _flagged(heads[imaging], ismrmrd.ACQ_IS_REVERSE)
+    require(not np.intersect1d(volume_of[is_reversed], volume_of[~is_reversed]).size, IS_EPI)
+    claimed = len(volumes) * readout.grid * phase.grid * partition.grid
     stored = int(heads["number_of_samples"][imaging].sum(dtype=np.int64))
-    readouts = _Readouts(path, name, heads, shape, placed[0], placed[1])
-
-    keys = np.stack([counters[counter] for counter in ("slice", *_FRAME_COUNTERS)], 1)
-    volumes, volume_of = np.unique(keys, axis=0, return_inverse=True)
-    claimed = len(volumes) * length * n_columns * n_partitions
     require(
         claimed <= _MAX_ZERO_FILL * stored, f"claims {claimed:,} samples a coil and holds {stored:,}: check its header"
     )
-    first = (n_partitions - crop[2]) // 2
+
+    # 3. Order the slices in space, with each one's frames together.
+    order, first = _slice_order(heads[imaging]), (partition.grid - partition.kept) // 2
     slices = sorted(
-        ((volume, first + z) for volume in range(len(volumes)) for z in range(crop[2])),
-        key=lambda item: (volumes[item[0], 0], item[1]),
+        ((volume, first + z) for volume in range(len(volumes)) for z in range(partition.kept)),
+        key=lambda item: (order[volumes[item[0], 0]], item[1]),
     )
 
     def read(indices: Sequence[int]) -> Iterator[Array]:
         wanted = [slices[index] for index in indices]
         done: dict[tuple[int, int], Array] = {}
         for volume, z in wanted:
-            rows = imaging[volume_of.ravel() == volume]
-            if n_partitions == 1:
+            rows = imaging[volume_of == volume]
+            if partition.grid == 1:
                 yield readouts.plane(rows)
                 continue
             if (volume, z) not in done:
                 own = [item for item in wanted if item[0] == volume]
-                planes = (readouts.plane(rows[readouts.partitions[rows] == k]) for k in range(n_partitions))
-                done.update(
-                    zip(own, slices_from_partitions(planes, n_partitions, [z for _, z in own], shape), strict=True)
-                )
+                planes = (readouts.plane(rows[partitions[rows] == k]) for k in range(partition.grid))
+                transformed = slices_from_partitions(planes, partition.grid, [z for _, z in own], shape)
+                done.update(zip(own, transformed, strict=True))
             yield done[volume, z]
 
     n_frames = len(np.unique(volumes[:, 1:], axis=0))
+    notes = [f"{n_frames} contrasts or frames, read as further slices"] * (n_frames > 1)
+    notes += ["no patient id, so each file counts as a subject"] * (header.subject() is None)
     return Source(
         read=read,
         shape=(len(slices), *shape),
         domain="kspace",
-        crop=(crop[0], crop[1]),
-        subject=header.text("subjectInformation/patientID"),
+        crop=(readout.kept, phase.kept),
+        n_lines=min(phase.encoded, phase.grid),
+        subject=header.subject(),
         acquisition=header.text("measurementInformation/protocolName"),
         pixel_size=header.pixel_size(),
-        notes=(f"{n_frames} contrasts or frames, read as further slices",) if n_frames > 1 else (),
+        notes=tuple(notes),
     )

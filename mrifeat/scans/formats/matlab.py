@@ -1,20 +1,25 @@
-"""MATLAB's `.mat`: version 5 through SciPy, and version 7.3, which is HDF5 with the axes reversed."""
+"""MATLAB's `.mat`: version 5 through SciPy, and version 7.3, which is HDF5 with the axes reversed.
 
-import math
-from collections.abc import Sequence
-from dataclasses import replace
+Arrays inside structs and cells are named as in MATLAB: `data.kspace`, `scans{2}`, `scans(2).image`.
+"""
+
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import h5py
+import numpy as np
 import scipy.io
 
-from mrifeat.scans.formats.arrays import Indexer, Stored, array_source, choose_variable
-from mrifeat.scans.formats.hdf5 import check_dataset, open_hdf5, read_dataset, text
+from mrifeat.scans.formats.arrays import Indexer, Stored
+from mrifeat.scans.formats.hdf5 import check_dataset, open_hdf5, text
+from mrifeat.scans.formats.variables import variables_source
 from mrifeat.scans.options import Domain, ReadOptions
 from mrifeat.scans.source import MAX_DEFLATE_RATIO, Array, Source, check_size, check_stored
 
-_NUMERIC = {"double", "single", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
+_NUMERIC = {"double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
+_MAX_DEPTH = 8  # cells of HDF5 references could refer to themselves
 
 
 def _convention(shape: tuple[int, ...], domain: Domain) -> Sequence[str] | None:
@@ -23,44 +28,83 @@ def _convention(shape: tuple[int, ...], domain: Domain) -> Sequence[str] | None:
     return ("rows", "columns", "slices") if len(shape) == 3 and (domain == "image" or shape[2] == 1) else None
 
 
-def _open_v5(path: Path, name: str) -> Indexer:
-    return scipy.io.loadmat(path, variable_names=[name])[name].__getitem__  # type: ignore[no-any-return]
+def _arrays_v5(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    if not isinstance(value, np.ndarray):
+        return
+    if value.dtype.names:
+        for number, element in enumerate(value.ravel("F"), 1):
+            for field in value.dtype.names:
+                yield from _arrays_v5(f"{name}{f'({number})' * (value.size > 1)}.{field}", element[field])
+    elif value.dtype.kind == "O":
+        for number, element in enumerate(value.ravel("F"), 1):
+            yield from _arrays_v5(f"{name}{{{number}}}", element)
+    elif value.dtype.kind in "biufc":
+        yield name, value
 
 
-def _open_v73(path: Path, name: str) -> Indexer:
+def _load_v5(path: Path, variable: str) -> dict[str, Array]:
+    return dict(_arrays_v5(variable, scipy.io.loadmat(path, variable_names=[variable])[variable]))
+
+
+def _open_v5(path: Path, variable: str, name: str) -> Indexer:
+    return _load_v5(path, variable)[name].__getitem__
+
+
+def _variables_v5(path: Path, options: ReadOptions) -> dict[str, Stored]:
+    variables = {}
+    for variable, shape, kind in scipy.io.whosmat(path):
+        if kind not in {*_NUMERIC, "struct", "cell"} or not all(shape):
+            continue
+        check_size(shape)
+        check_stored(int(np.prod(shape)), MAX_DEFLATE_RATIO * path.stat().st_size)
+        # The listing shows neither what a struct holds nor what is complex, which matters only with no domain.
+        if kind in _NUMERIC and (options.domain or options.key not in (None, variable)):
+            variables[variable] = Stored(shape, None, partial(_open_v5, path, variable, variable), kind == "logical")
+            continue
+        for name, array in _load_v5(path, variable).items():
+            opener = partial(_open_v5, path, variable, name)
+            variables[name] = Stored(array.shape, array.dtype.kind == "c", opener, kind == "logical")
+    return variables
+
+
+def _open_v73(path: Path, location: str) -> Indexer:
     def read(index: tuple[int | slice, ...]) -> Array:
-        data = read_dataset(path, name, index[::-1]).T
+        with open_hdf5(path) as file:
+            check_dataset(file[location])
+            data = np.asarray(file[location][index[::-1]]).T
         return data["real"] + 1j * data["imag"] if data.dtype.names else data
 
     return read
 
 
-def _variable_v5(path: Path, options: ReadOptions) -> Stored:
-    listed = [(name, shape) for name, shape, kind in scipy.io.whosmat(path) if kind in _NUMERIC]
-    stored = choose_variable({n: Stored(shape, None, partial(_open_v5, path, n)) for n, shape in listed}, options.key)
-    check_size(stored.shape)
-    check_stored(math.prod(stored.shape), MAX_DEFLATE_RATIO * path.stat().st_size)
-    if options.domain is None:  # the listing does not say whether it is complex, and only then does that matter
-        return replace(stored, is_complex=stored.open()((0,) * len(stored.shape)).dtype.kind == "c")
-    return stored
+def _datasets_v73(name: str, item: h5py.HLObject, depth: int = 0) -> Iterator[tuple[str, h5py.Dataset]]:
+    if depth > _MAX_DEPTH:
+        return
+    if isinstance(item, h5py.Group):
+        for field, member in item.items():
+            if not field.startswith("#"):
+                yield from _datasets_v73(f"{name}.{field}".lstrip("."), member, depth + 1)
+    elif isinstance(item, h5py.Dataset) and h5py.check_ref_dtype(item.dtype):
+        check_dataset(item)
+        for number, reference in enumerate(item[()].ravel(), 1):
+            yield from _datasets_v73(f"{name}{{{number}}}", item.file[reference], depth + 1)
+    elif isinstance(item, h5py.Dataset):
+        yield name, item
 
 
-def _variable_v73(path: Path, options: ReadOptions) -> Stored:
+def _variables_v73(path: Path) -> dict[str, Stored]:
     variables = {}
-
-    def visit(name: str, item: h5py.HLObject) -> None:
-        if isinstance(item, h5py.Dataset) and not name.startswith("#"):
-            is_complex = item.dtype.kind == "c" or item.dtype.names == ("real", "imag")
-            if (is_complex or item.dtype.kind in "iuf") and text(item.attrs.get("MATLAB_class", "double")) in _NUMERIC:
-                variables[name.replace("/", ".")] = Stored(item.shape[::-1], is_complex, partial(_open_v73, path, name))
-
     with open_hdf5(path) as file:
-        file.visititems(visit)
-        stored = choose_variable(variables, options.key)
-        check_dataset(file[next(name for name in variables if variables[name] is stored).replace(".", "/")])
-    return stored
+        for name, dataset in _datasets_v73("", file):
+            is_complex = dataset.dtype.kind == "c" or dataset.dtype.names == ("real", "imag")
+            kind = text(dataset.attrs.get("MATLAB_class", "double"))
+            if (is_complex or dataset.dtype.kind in "iuf") and kind in _NUMERIC:
+                opener = partial(_open_v73, path, dataset.name)
+                variables[name] = Stored(dataset.shape[::-1], is_complex, opener, kind == "logical")
+    return variables
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
     """Describe a variable whose first two axes are by default rows and columns."""
-    return array_source((_variable_v73 if h5py.is_hdf5(path) else _variable_v5)(path, options), _convention, options)
+    variables = _variables_v73(path) if h5py.is_hdf5(path) else _variables_v5(path, options)
+    return variables_source(variables, _convention, options)

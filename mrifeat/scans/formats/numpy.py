@@ -10,7 +10,8 @@ from typing import IO
 import numpy as np
 
 from mrifeat._core.errors import require
-from mrifeat.scans.formats.arrays import Indexer, Stored, array_source, choose_variable
+from mrifeat.scans.formats.arrays import Indexer, Stored, array_source
+from mrifeat.scans.formats.variables import variables_source
 from mrifeat.scans.options import Domain, ReadOptions
 from mrifeat.scans.source import MAX_DEFLATE_RATIO, Source, check_size, check_stored
 
@@ -33,12 +34,12 @@ def _open(path: Path, member: str | None) -> Indexer:
 def _describe(file: IO[bytes], size: int, path: Path, member: str | None = None) -> Stored | None:
     major, _ = np.lib.format.read_magic(file)
     shape, _, dtype = (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)
-    if dtype.kind not in "iufc":
+    if dtype.kind not in "biufc":
         return None
     if all(shape):
         check_size(shape)
     check_stored(math.prod(shape) * dtype.itemsize, size - file.tell())
-    return Stored(shape, dtype.kind == "c", partial(_open, path, member))
+    return Stored(shape, dtype.kind == "c", partial(_open, path, member), dtype.kind == "b")
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
@@ -59,4 +60,4 @@ def open_source(path: Path, options: ReadOptions) -> Source:
             with archive.open(entry) as member:
                 if stored := _describe(member, size, path, name):
                     variables[name] = stored
-    return array_source(choose_variable(variables, options.key), _convention, options)
+    return variables_source(variables, _convention, options)

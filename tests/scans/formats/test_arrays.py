@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 from mrifeat import ReadOptions, Selection, collect_patches, find_scans, open_scan, read_scan
 
-from factories import fft, kspace_of, phantom, relative_error, write_h5
+from factories import coil_maps, fft, head, kspace_of, phantom, relative_error, write_h5
 
 
 def npy(folder, array):
@@ -217,3 +218,39 @@ def test_libraries_load_only_when_needed(tmp_path):
         "print(*{'sigpy', 'fastmri', 'matplotlib', 'h5py', 'sklearn', 'nibabel', 'ismrmrd'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, npy(tmp_path, VOLUME)], text=True).strip() == ""
+
+
+def test_kspace_without_the_inner_shift_is_refused_with_the_remedy(tmp_path):
+    kspace = np.fft.fftshift(np.fft.fft2(head()[0].numpy()))
+    with pytest.raises(ValueError, match=r"four corners.*ifftshift"):
+        read_scan(npy(tmp_path, kspace), domain="kspace")
+
+
+def test_structs_and_cells_are_reachable_and_a_mask_is_never_the_scan(tmp_path):
+    image, mask = VOLUME[0], np.abs(VOLUME[0]) > 0.2
+    scipy.io.savemat(tmp_path / "a.mat", {"mask": mask.astype(float), "data": {"image": image, "te": 3}})
+    with h5py.File(tmp_path / "b.mat", "w", userblock_size=512) as file:
+        file["mask"] = mask.T.astype(float)
+        file["#refs#/a"] = np.rec.fromarrays([image.real.T, image.imag.T], names="real,imag")
+        file.create_dataset("scans", data=[[file["#refs#/a"].ref]], dtype=h5py.ref_dtype)
+    for name, key in (("a.mat", "data.image"), ("b.mat", "scans{1}")):
+        for chosen in (None, key):
+            assert np.array_equal(read_scan(tmp_path / name, domain="image", key=chosen).images[0], image)
+        with pytest.raises(ValueError, match=re.escape(key)):
+            read_scan(tmp_path / name, key="nope")
+
+
+def test_coil_images_are_not_taken_for_slices(tmp_path):
+    path = mat(tmp_path, (VOLUME[0] * coil_maps(8, (48, 40))).transpose(1, 2, 0))
+    with pytest.raises(ValueError, match="--axes rows,columns,coils"):
+        read_scan(path, domain="image")
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0)])
+def test_the_first_error_gives_the_whole_command(tmp_path, order):
+    kspace = kspace_of(VOLUME[:1])[0].transpose(order)
+    scipy.io.savemat(tmp_path / "a.mat", {"raw": kspace, "sens": kspace, "mask": np.ones((48, 40))})
+    with pytest.raises(ValueError, match="try --key") as caught:
+        read_scan(tmp_path / "a.mat")
+    advice = dict(re.findall(r"(\w+)='(.+?)'", str(caught.value)))
+    assert relative_error(read_scan(tmp_path / "a.mat", **advice).images.abs(), np.abs(VOLUME[:1])) < 0.01
