@@ -5,11 +5,14 @@ from ._core.devices import seeded as seeded
 from ._core.errors import InputError as InputError
 from ._core.errors import require as require
 from ._core.intervals import Estimate as Estimate
+from ._core.limits import check_limits as check_limits
 from ._core.loop import DivergedError as DivergedError
 from ._core.loop import History as History
 from ._core.loop import Progress as Progress
 from ._core.loop import parallel as parallel
 from ._core.loop import train as train
+from ._core.outputs import Output as Output
+from ._core.outputs import reserved as reserved
 from ._core.ranks import barrier as barrier
 from ._core.ranks import process_group as process_group
 from ._core.ranks import rank as rank
@@ -19,11 +22,11 @@ from ._core.settings import check_minimum as check_minimum
 from ._core.settings import check_types as check_types
 from ._core.settings import load_settings as load_settings
 from ._core.storage import Format as Format
-from ._core.storage import atomic as atomic
 from ._core.storage import digest as digest
 from ._core.storage import load_weights as load_weights
-from ._core.storage import prepare_folder as prepare_folder
 from ._core.tables import Table as Table
+from ._core.writing import atomic as atomic
+from ._core.writing import prepare_folder as prepare_folder
 from .adaptation.recipe import Recipe as Recipe
 from .adaptation.recipe import load_recipe as load_recipe
 from .adaptation.workflow import adapt as adapt
@@ -67,6 +70,7 @@ from .probing.workflow import label_scans as label_scans
 from .probing.workflow import probe_scans as probe_scans
 from .scans.coils import compress_coils as compress_coils
 from .scans.coils import estimate_maps as estimate_maps
+from .scans.coils import mend_maps as mend_maps
 from .scans.coils import restore_lost_signal as restore_lost_signal
 from .scans.discovery import Found as Found
 from .scans.discovery import find_scans as find_scans

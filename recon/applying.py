@@ -1,6 +1,8 @@
 """Reconstructing scans into fastMRI's submission format."""
 
+import io
 import logging
+import os
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +25,7 @@ from recon.settings import Settings
 logger = logging.getLogger("mrifeat.recon")
 
 _ALL_COILS = 1024
+_RECONSTRUCTION = mrifeat.Output("reconstruction")
 
 
 def problems_of(file: ScanFile, settings: Settings, slices: Sequence[int] | None = None) -> Iterator[Problem]:
@@ -33,7 +36,7 @@ def problems_of(file: ScanFile, settings: Settings, slices: Sequence[int] | None
                 raise ScanError(file.path, "skips more than whole columns: only fastMRI's kind of mask is supported")
             yield make_problem(file, kspace, None, settings.max_coils)
         else:
-            rng = np.random.default_rng([settings.seed, zlib.crc32(file.path.name.encode())])
+            rng = np.random.default_rng([settings.seed, zlib.crc32(os.fsencode(file.path.name))])
             problem = make_problem(file, kspace, settings.acceleration, settings.max_coils)
             yield problem.undersampled(settings.mask, settings.acceleration, rng)
 
@@ -49,21 +52,9 @@ def _outputs(files: Sequence[ScanFile], out: Path, *, overwrite: bool) -> list[P
         "several scans would get the same output name: apply to each folder by itself",
     )
     for output in outputs:
-        if output.exists():
-            require(
-                _is_reconstruction(output),
-                f"{output} is not a reconstruction and will not be replaced: choose another --out (out=)",
-            )
-            require(overwrite, f"{output} exists: choose another --out (out=), or pass --overwrite (overwrite=True)")
+        _RECONSTRUCTION.check(output, overwrite=overwrite)
     mrifeat.prepare_folder(out)
     return outputs
-
-
-def _is_reconstruction(path: Path) -> bool:
-    if not h5py.is_hdf5(path):
-        return False
-    with h5py.File(path, "r", locking=False) as file:
-        return list(file) == ["reconstruction"]
 
 
 def _image(reconstruct: Callable[[Problem], Tensor], problem: Problem) -> Tensor:
@@ -114,9 +105,12 @@ def apply(
         except ScanError as error:
             found.skipped.append(error)
             continue
-        with mrifeat.atomic(output) as partial, h5py.File(partial, "w", locking=False) as result:
+        content = io.BytesIO()  # HDF5 does not survive a full disk, so it writes to memory
+        with h5py.File(content, "w") as result:
             result["reconstruction"] = (images if complex else images.abs()).numpy()
             result.attrs["made_by"] = f"{maker}, {settings.mask} mask at {settings.acceleration}×, seed {seed}"
+        with mrifeat.reserved([(output, _RECONSTRUCTION)], overwrite=overwrite), mrifeat.atomic(output) as partial:
+            partial.write_bytes(content.getbuffer())
         logger.info("Wrote %s", output)
         written.append(output)
     if not written:

@@ -13,6 +13,7 @@ from mrifeat import (
     center_crop,
     compress_coils,
     estimate_maps,
+    mend_maps,
     restore_lost_signal,
     sampled_points,
     to_image,
@@ -83,7 +84,10 @@ class Problem:
 
     def to(self, device: torch.device) -> Self:
         """The same problem on `device`."""
-        return replace(self, data=self.data.to(device), maps=self.maps.to(device), mask=self.mask.to(device))
+        data, maps, mask = (
+            own.to(device, non_blocking=device.type == "cuda") for own in (self.data, self.maps, self.mask)
+        )
+        return replace(self, data=data, maps=maps, mask=mask)
 
 
 def acquired_columns(kspace: Tensor) -> Tensor:
@@ -107,6 +111,8 @@ def make_problem(file: ScanFile, kspace: Tensor, acceleration: int | None, max_c
         kspace = compress_coils(kspace, max_coils, width=min(centre, _CALIBRATION))
     maps = estimate_maps(kspace, width=max(centre, 1), crop=(height, n_columns))
     data = center_crop(to_image(kspace, (-2,)), (height, n_columns))
+    if len(kspace) > 1:
+        maps = mend_maps(maps, data, centre)
     window = (torch.arange(n_columns) - n_columns // 2 + centre // 2).remainder(n_columns) < max(centre, 1)
     scale = float(Sense(maps, window).adjoint(data).abs().max()) or 1.0
     return Problem(data / scale, maps, acquired, centre, scale, width, n_lines)

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from mrifeat import check_minimum, check_types, require
+from mrifeat import check_limits, check_minimum, check_types, require
 from recon.choices import MaskKind, Model
+
+_WIDEST = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,11 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_types(self)
+        check_limits(vars(self))
+        widest = self.channels * 2 ** (self.layers - 1) if self.model == "varnet" else self.channels
+        require(
+            widest <= _WIDEST, f"got layers = {self.layers}, so U-Nets of {widest} channels: the limit is {_WIDEST}"
+        )
         check_minimum(self, 0, "steps", "rows", "warmup", "seed", "workers")
         check_minimum(self, 1, "cascades", "channels", "iterations", "max_coils")
         check_minimum(self, 2, "layers", "acceleration")

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -27,6 +28,7 @@ Term = Callable[..., Tensor]
 
 _VALIDATION_SLICES, _VALIDATIONS = 6, 5
 _WEIGHT_BATCHES = 8
+_WORKER_GRACE = 120  # seconds
 
 
 def split_scans(data: Sequence[Path], options: ReadOptions | None) -> tuple[list[ScanFile], list[ScanFile]]:
@@ -74,6 +76,12 @@ def pick_weight(network: Network, stream: Stream, term: Term, device: torch.devi
     return mrifeat.choose_weight(term, network.usual_loss, batches, **ratio)
 
 
+def _outlive_a_stop(_: int) -> None:
+    """Schedulers signal every process of a job. A worker must last until the step in hand has been saved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_WORKER_GRACE))
+
+
 def fit(network: Network, stream: Stream, term: Term | None, weight: float, device: torch.device, **loop: Any) -> Any:
     """Train in place on the usual loss plus `weight` times `term`. `loop` goes to `mrifeat.train`."""
     settings, trained = stream.settings, mrifeat.parallel(network.train())
@@ -84,7 +92,8 @@ def fit(network: Network, stream: Stream, term: Term | None, weight: float, devi
         if batches is None:  # a resumed run starts in the middle
             size = mrifeat.world_size()
             items = range(step * size + mrifeat.rank(), settings.steps * size, size)
-            batches = iter(DataLoader(stream, batch_size=None, sampler=items, num_workers=settings.workers))
+            workers = {"num_workers": settings.workers, "worker_init_fn": _outlive_a_stop}
+            batches = iter(DataLoader(stream, batch_size=None, sampler=items, **workers))  # type: ignore[arg-type]
         problem, peak = next(batches)
         problem = problem.to(device)
         prediction, target = trained(problem), problem.truth(rss=network.rss)
@@ -92,9 +101,12 @@ def fit(network: Network, stream: Stream, term: Term | None, weight: float, devi
         return loss if term is None else loss + weight * term(prediction, target, peak)
 
     optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
-    return mrifeat.train(
-        network, optimizer, loss_at, steps=settings.steps, warmup=settings.warmup, max_gradient_norm=1.0, **loop
-    )
+    try:
+        return mrifeat.train(
+            network, optimizer, loss_at, steps=settings.steps, warmup=settings.warmup, max_gradient_norm=1.0, **loop
+        )
+    finally:
+        batches = None  # ends the workers
 
 
 def _start(config: str | None, init: Path | None, overrides: dict[str, Any]) -> Network:
@@ -142,12 +154,11 @@ def train(
         "--weight (weight=) needs --encoder (encoder=) or --perceptual (perceptual=True), and must not be negative",
     )
     run = RunFolder(out.expanduser(), FILE_NAME, resume, overwrite)
-    with mrifeat.process_group(device) as chosen:
+    with mrifeat.process_group(device) as chosen, run.held([init]):
         network = _start(config, init and init.expanduser(), overrides).to(chosen)
         settings = network.settings
         adapted = None if encoder is None else Encoder.load(encoder)
         term = PerceptualLoss(adapted) if adapted or perceptual else None
-        run.claim()
         training, validation = split_scans(data, options)
         stream = Stream(training, settings)
         identity = asdict(replace(settings, workers=0)) | {
@@ -156,6 +167,7 @@ def train(
             and [mrifeat.digest({}, [adapted and adapted.fingerprint(), "dense", None, "mean"]), weight],
             "grain": adapted and adapted.grain and mrifeat.digest(adapted.grain.filter.state_dict()),
             "scans": mrifeat.digest({}, [[file.path.name, file.n_slices] for file in training]),
+            "content": mrifeat.digest({}, [file.fingerprint() for file in training]),
             "processes": mrifeat.world_size(),
         }
         if run.is_done(identity):

@@ -1,39 +1,51 @@
 """Grids of image panels, and saving a figure."""
 
+import math
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
-from mrifeat._core.errors import require
+from mrifeat._core.limits import check_limits
+from mrifeat._core.outputs import Output
 from mrifeat._core.paths import PathLike
-from mrifeat._core.storage import atomic, prepare_file
+from mrifeat._core.text import printable
+from mrifeat._core.writing import atomic
 
 ACCENT = "#ffb000"
 FONT_SIZE = 8
-_SUFFIXES = (".png", ".pdf", ".svg")
+_MAKER_KEYS = {".png": "Software", ".pdf": "Creator", ".svg": "Creator"}
 _GAP, _TITLE = 0.05, 0.2  # inches
 
 
-def check_figure_path(path: PathLike) -> Path:
-    """Refuse, before any slow work, a figure that could not be saved."""
-    require(Path(path).suffix.lower() in _SUFFIXES, f"cannot draw {path}: end its name in {', '.join(_SUFFIXES)}")
-    return prepare_file(path)
+def figure_output(command: str) -> Output:
+    """A command's figure. It knows its own by the maker that the file's metadata names."""
+    return Output("figure", tuple(_MAKER_KEYS), re.compile(f"mrifeat {command}".encode()).search)
 
 
-def save_figure(figure: Figure, path: PathLike) -> None:
+def save_figure(figure: Figure, path: PathLike, command: str) -> None:
     """Write PNG, PDF or SVG by the suffix, atomically. Journals refuse matplotlib's default Type 3 fonts."""
-    with atomic(check_figure_path(path)) as partial, matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(partial, dpi=150)
+    suffix = Path(path).suffix.lower()
+    with atomic(path) as partial, matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(partial, format=suffix[1:], dpi=150, metadata={_MAKER_KEYS[suffix]: f"mrifeat {command}"})
+
+
+def anonymous(names: Iterable[str], word: str) -> dict[str, str]:
+    """A tag such as `subject 2` for each distinct name, in order of appearance."""
+    return {name: f"{word} {number}" for number, name in enumerate(dict.fromkeys(names), 1)}
 
 
 def panels(n_rows: int, n_columns: int, *, size: float, left: float = _GAP, right: float = _GAP) -> tuple[Figure, Any]:
     """Square panels of `size` inches without ticks, with room for a title over each. Margins are in inches too."""
+    check_limits({"panels": n_rows * n_columns})
     width, height = left + n_columns * (size + _GAP) - _GAP + right, n_rows * (size + _TITLE) + _GAP
     figure = Figure((width, height))
     spacing = {"left": left / width, "right": 1 - right / width, "bottom": _GAP / height, "top": 1 - _TITLE / height}
@@ -47,20 +59,31 @@ def panels(n_rows: int, n_columns: int, *, size: float, left: float = _GAP, righ
 
 def show(axes: Axes, image: Tensor, title: str = "", *, peak: float = 1.0, colours: str = "gray") -> AxesImage:
     """Draw a real image from 0 to `peak`. Titles are plain text, whatever a user's names contain."""
-    axes.set_title(title, fontsize=FONT_SIZE, pad=3, y=1, parse_math=False)
+    axes.set_title(printable(title), fontsize=FONT_SIZE, pad=3, y=1, parse_math=False)
     return axes.imshow(image.numpy(), cmap=colours, vmin=0, vmax=peak, interpolation="antialiased")
 
 
-def show_phase(axes: Axes, image: Tensor, title: str = "") -> None:
-    """Draw a complex image's phase on a cyclic scale."""
-    show(axes, image.angle(), title, colours="twilight").set_clim(-3.1416, 3.1416)
+def show_phase(axes: Axes, image: Tensor, title: str = "", *, bar: bool = False) -> None:
+    """Draw a complex image's phase on a cyclic scale, with a colour `bar` at its right if asked."""
+    shown = show(axes, image.angle(), title, colours="twilight")
+    shown.set_clim(-math.pi, math.pi)
+    if bar:
+        colour_bar(axes, shown, "phase").set_ticks([-math.pi, 0, math.pi], labels=["−π", "0", "π"])
+
+
+def colour_bar(beside: Axes, image: AxesImage, label: str, **style: Any) -> Colorbar:
+    """Draw the scale of `image` at the right of a panel."""
+    bar = Colorbar(beside.inset_axes((1.04, 0.04, 0.05, 0.92)), image, **style)
+    bar.set_label(label, fontsize=FONT_SIZE)
+    bar.ax.tick_params(labelsize=FONT_SIZE - 1)
+    return bar
 
 
 def label_row(axes: Axes, text: str) -> None:
     """Name a row, at the left of its first panel. A long name keeps its end."""
     text = text if len(text) <= 20 else "…" + text[-19:]
     style: dict[str, Any] = {"rotation": 90, "ha": "right", "va": "center", "fontsize": FONT_SIZE, "parse_math": False}
-    axes.text(-0.03, 0.5, text, transform=axes.transAxes, **style)
+    axes.text(-0.03, 0.5, printable(text), transform=axes.transAxes, **style)
 
 
 def box(axes: Axes, top: int, left: int, size: int) -> None:

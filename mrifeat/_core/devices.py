@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from mrifeat._core.errors import InputError, require
 
@@ -16,7 +18,7 @@ def choose_device(name: DeviceLike = None) -> torch.device:
     """Pick the device to compute on.
 
     Args:
-        name: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
+        name: `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`. By default CUDA when there is one.
 
     Returns:
         The device, checked to be usable.
@@ -26,9 +28,10 @@ def choose_device(name: DeviceLike = None) -> torch.device:
     try:
         device = torch.device(name)
     except RuntimeError as error:
-        raise InputError(f"unknown device {name!r}: use cpu, cuda or cuda:N") from error
+        raise InputError(f"unknown device {name!r}: use cpu, cuda, cuda:N or mps") from error
     count = torch.cuda.device_count()
     usable = device.type == "cpu" or (device.type == "cuda" and (device.index or 0) < count)
+    usable |= device.type == "mps" and torch.backends.mps.is_available()
     require(usable, f"device {name} is not available ({count} CUDA devices found): use --device cpu (device='cpu')")
     return device
 
@@ -68,7 +71,7 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch's CPU generator inside the block, and leave the caller's random state as it was.
+    """Seed torch's generators inside the block, and leave the caller's random state as it was.
 
     Args:
         seed: a whole number.
@@ -76,6 +79,18 @@ def seeded(seed: int) -> Iterator[None]:
     Yields:
         Nothing.
     """
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    # A GPU that is not in use yet is left alone, since asking for its state would start it.
+    generators = [torch.default_generator, *torch.cuda.default_generators]
+    states = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(seed)
         yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+
+def sent(values: np.typing.ArrayLike | Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A few numbers from the host on `device`, without waiting for the work that is queued there."""
+    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")

@@ -1,12 +1,13 @@
 """The training loop that adaptation and reconstruction share: schedule, checkpoints, interrupts and progress."""
 
+import inspect
 import logging
 import math
 import signal
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -15,15 +16,16 @@ import torch
 from torch import Tensor, nn
 
 from mrifeat._core.errors import InputError
-from mrifeat._core.ranks import world_size
+from mrifeat._core.ranks import agreement, world_size
 from mrifeat._core.runs import RunFolder
 
 logger = logging.getLogger(__name__)
 
 Progress = Callable[[int, int, float], None]
-"""Called after each step with the steps done, the steps in all, and the step's loss."""
+"""Called for each step with the steps done, the steps in all, and the step's loss. A GPU reports several at once."""
 
 CHECKPOINT_SECONDS = 30.0
+REPORT_STEPS = {"cpu": 1, "cuda": 50, "mps": 10}  # reading a loss back makes the host wait for the device
 
 
 class DivergedError(InputError):
@@ -73,7 +75,12 @@ def parallel(model: nn.Module) -> nn.Module:
     Returns:
         A `DistributedDataParallel` or, with one process, `model` itself.
     """
-    return nn.parallel.DistributedDataParallel(model, broadcast_buffers=False) if world_size() > 1 else model
+    if world_size() == 1:
+        return model
+    # Copying BatchNorm's statistics between two passes of one step would break its backward pass.
+    wrapper = nn.parallel.DistributedDataParallel
+    is_current = "forward_sync_buffers" in inspect.signature(wrapper).parameters
+    return wrapper(model, forward_sync_buffers=False) if is_current else wrapper(model, broadcast_buffers=False)
 
 
 @contextmanager
@@ -94,6 +101,18 @@ def _check_finite(finite: bool, step: int) -> None:
         raise DivergedError(f"training became non-finite at step {step}: lower learning_rate and start again")
 
 
+def _report(history: History, losses: list[Tensor], since: float, steps: int, progress: Progress | None) -> None:
+    """Read the latest steps' `losses` back, all at once. They share the time `since` the last report."""
+    values = torch.stack(losses).flatten().tolist()
+    seconds = (time.perf_counter() - since) / len(values)
+    for value in values:
+        history.losses.append(value)
+        history.seconds.append(seconds)
+        _check_finite(math.isfinite(value), len(history.losses))
+        if progress:
+            progress(len(history.losses), steps, value)
+
+
 def train(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
@@ -105,6 +124,7 @@ def train(
     settings: dict[str, Any] | None = None,
     progress: Progress | None = None,
     max_gradient_norm: float | None = None,
+    start: Mapping[str, Tensor] | None = None,
 ) -> History:
     """Take `steps` steps, resuming from and saving to `run`.
 
@@ -119,6 +139,7 @@ def train(
         settings: what must be the same for a checkpoint to be resumed.
         progress: called after each step with the steps done, the steps in all, and the step's loss.
         max_gradient_norm: clip the gradient to this length.
+        start: tensors for the checkpoint to keep, which `RunFolder.start` gives back.
 
     Returns:
         The loss and the duration of every step.
@@ -132,10 +153,10 @@ def train(
         if saved := run.restore(model, optimizer):
             history = History(**saved["history"])
             logger.info("Resuming after step %d of %d.", len(history.losses), steps)
-    saved_at = time.perf_counter()
-    with _deferred_stop() as stop:
+    saved_at = reported_at = time.perf_counter()
+    unreported: list[Tensor] = []
+    with _deferred_stop() as stop, agreement() as in_any_process:
         for step in range(len(history.losses), steps):
-            started = time.perf_counter()
             for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                 group["lr"] = peak * rate_factor(step, steps, warmup)
             optimizer.zero_grad()
@@ -144,17 +165,19 @@ def train(
             if max_gradient_norm:
                 nn.utils.clip_grad_norm_(model.parameters(), max_gradient_norm)
             optimizer.step()
-            history.losses.append(loss.item())
-            history.seconds.append(time.perf_counter() - started)
-            _check_finite(math.isfinite(history.losses[-1]), step + 1)
-            if progress:
-                progress(step + 1, steps, history.losses[-1])
-            stopping = stop.is_set()
-            if stopping or step + 1 == steps or time.perf_counter() - saved_at > CHECKPOINT_SECONDS:
+            unreported.append(loss.detach())
+            if (steps - step - 1) % REPORT_STEPS.get(loss.device.type, 1):
+                continue
+
+            _report(history, unreported, reported_at, steps, progress)
+            unreported.clear()
+            stopping, is_due = in_any_process(stop.is_set(), time.perf_counter() - saved_at > CHECKPOINT_SECONDS)
+            if stopping or is_due or step + 1 == steps:
                 _check_finite(all(tensor.isfinite().all() for tensor in model.state_dict().values()), step + 1)
                 if run:
-                    run.save(model, optimizer, {"settings": settings or {}, "history": asdict(history)})
+                    run.save(model, optimizer, {"settings": settings or {}, "history": asdict(history)}, start)
                 saved_at = time.perf_counter()
             if stopping:
                 raise KeyboardInterrupt
+            reported_at = time.perf_counter()
     return history

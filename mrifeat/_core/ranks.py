@@ -66,6 +66,32 @@ def barrier() -> None:
         dist.barrier()
 
 
+@contextmanager
+def agreement() -> Iterator[Callable[..., list[bool]]]:
+    """Yield a function that says, for each of its flags, whether it is set in any process. It waits for no GPU."""
+    if world_size() == 1:
+        yield lambda *flags: list(flags)
+        return
+    group: Any = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
+
+    def in_any_process(*flags: bool) -> list[bool]:
+        counts = torch.tensor(flags, dtype=torch.int32, device="cpu")
+        dist.all_reduce(counts, group=group)
+        return counts.bool().tolist()
+
+    yield in_any_process
+
+
+def from_first_process(make: Callable[[], Result]) -> Result:
+    """Call `make` in the first process alone, and give every process its result."""
+    if world_size() == 1:
+        return make()
+    results: list[Any] = [make() if rank() == 0 else None]
+    dist.broadcast_object_list(results)
+    result: Result = results[0]
+    return result
+
+
 def shared_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map`, with the calls shared out among the processes. Each gets every result, in order."""
     size = world_size()

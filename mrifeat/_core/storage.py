@@ -1,12 +1,13 @@
-"""Files that are written atomically and say what they are."""
+"""Stored files, which say what they are and carry a checksum."""
 
+import errno
 import hashlib
 import json
 import math
 import os
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+import zlib
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -17,59 +18,15 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from mrifeat._core.errors import InputError, require
+from mrifeat._core.outputs import Output
 from mrifeat._core.paths import PathLike, as_path
-
-
-def prepare_folder(folder: Path) -> None:
-    """Make `folder` and prove that it can be written, so that slow work does not end in a failed save.
-
-    Args:
-        folder: made with its parents, if it is not there.
-    """
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"cannot write to {folder} ({error.strerror}): choose another output path") from error
-
-
-def prepare_file(path: PathLike, *, overwrite: bool = True) -> Path:
-    """Check that the file `path` can be written, and return it."""
-    path = as_path(path)
-    require(not path.is_dir(), f"{path} is a folder: give a file name")
-    require(overwrite or not path.exists(), f"{path} exists: choose another path or pass --overwrite (overwrite=True)")
-    prepare_folder(path.parent)
-    return path
-
-
-@contextmanager
-def atomic(path: PathLike) -> Iterator[Path]:
-    """Write a file whole or not at all.
-
-    Args:
-        path: the file to write.
-
-    Yields:
-        A hidden path to write. It replaces `path` only if the block ends without an error.
-    """
-    path = prepare_file(path)
-    partial = path.with_name(f".{os.getpid()}.partial.{path.name}")
-    try:
-        partial.touch()
-        mode = partial.stat().st_mode  # safetensors would leave a file that only its owner can read
-        yield partial
-        partial.chmod(mode)
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+from mrifeat._core.writing import atomic
 
 
 def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def _plain(value: Any) -> Any:
@@ -108,17 +65,41 @@ def is_safetensors(path: Path) -> bool:
         return file.read(10)[8:] == b'{"'
 
 
+def _bytes_of(tensor: Tensor) -> memoryview:
+    return tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+
+
+def checksum(parts: Iterable[Tensor | str], start: int = 0) -> int:
+    """The CRC-32 of tensors on the CPU and of text. It shows damage, at several gigabytes a second."""
+    for part in parts:
+        start = zlib.crc32(part.encode() if isinstance(part, str) else _bytes_of(part), start)
+    return start
+
+
+def _file_checksum(tensors: Mapping[str, Tensor], header: str) -> str:
+    return str(checksum([header, *(part for name in sorted(tensors) for part in (name, tensors[name]))]))
+
+
+def damaged(path: PathLike) -> InputError:
+    """The error for a stored file that is not as it was written."""
+    return InputError(f"{path} is damaged: restore it from a copy, or make it again")
+
+
 def read_tensors(path: PathLike, *, header_only: bool = False) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors and metadata of a safetensors file."""
+    """The tensors and metadata of a safetensors file. Its checksum, if it has one, must be right."""
     path = as_path(path)
     require(path.is_file(), f"{path} is not a file: check the path")
     try:
-        with safe_open(path, "pt") as file:
+        # The tensors are read and not mapped, since the file may be replaced while they live.
+        with safe_open(path, "pt", backend="pread") as file:
             names = [] if header_only else file.keys()
-            # The copy frees the tensors from the file, which may be replaced while they live.
-            return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
+            tensors, metadata = {name: file.get_tensor(name) for name in names}, file.metadata() or {}
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is not a whole safetensors file ({error}); pickles are never loaded") from error
+    expected = None if header_only else metadata.get("mrifeat checksum")
+    if expected and expected != _file_checksum(tensors, metadata.get("mrifeat", "")):
+        raise damaged(path)
+    return tensors, metadata
 
 
 def with_prefix(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -139,7 +120,7 @@ def digest(tensors: Mapping[str, Tensor], settings: object = None) -> str:
     sha = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for name in sorted(tensors):
         sha.update(name.encode())
-        sha.update(tensors[name].detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        sha.update(_bytes_of(tensors[name]))
     return sha.hexdigest()[:12]
 
 
@@ -154,6 +135,11 @@ class Format:
 
     kind: str
     version: int
+
+    @property
+    def output(self) -> Output:
+        """This kind of file as a command's output."""
+        return Output(self.kind)
 
     def header(self, description: Mapping[str, Any]) -> str:
         """The JSON that a file of this kind carries.
@@ -176,15 +162,28 @@ class Format:
         Returns:
             The description that `header` was given.
         """
-        description: dict[str, Any] = json.loads(header or "{}")
+        try:
+            description: dict[str, Any] = json.loads(header or "{}")
+        except ValueError as error:
+            raise damaged(path) from error
         kind, version = description.pop("format", None), description.pop("format_version", 0)
         found = f"holds an mrifeat {kind}" if kind else "was not written by mrifeat"
         require(kind == self.kind, f"{path} {found}: expected an mrifeat {self.kind}")
-        require(version <= self.version, f"{path} has format version {version}, too new to read: upgrade mrifeat")
+        self.check_version(path, version)
         return description
 
+    def check_version(self, path: PathLike, version: object) -> None:
+        """Refuse a file from a later release.
+
+        Args:
+            path: the file, to name in errors.
+            version: the one that it states.
+        """
+        known = isinstance(version, int) and version <= self.version
+        require(known, f"{path} has format version {version}, too new to read: upgrade mrifeat")
+
     def save(self, path: PathLike, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
-        """Write a safetensors file atomically.
+        """Write a safetensors file atomically, but never over a scan or a stored file of another kind.
 
         Args:
             path: the file to write.
@@ -192,8 +191,14 @@ class Format:
             description: anything that JSON can hold, by name.
         """
         packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        header = self.header(description)
+        self.output.check(path, overwrite=True)
         with atomic(path) as partial:
-            save_file(packed, partial, metadata={"mrifeat": self.header(description)})
+            try:
+                save_file(packed, partial, {"mrifeat": header, "mrifeat checksum": _file_checksum(packed, header)})
+            except SafetensorError as error:  # it gives the system's error as text alone
+                number = int(found[1]) if (found := re.search(r"os error (\d+)", str(error))) else errno.EIO
+                raise OSError(number, os.strerror(number), str(path)) from error
 
     def load(self, path: PathLike, *, header_only: bool = False) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """Read what `save` wrote.

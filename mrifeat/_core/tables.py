@@ -4,12 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from mrifeat._core.errors import require
+from mrifeat._core.outputs import Output
 from mrifeat._core.paths import PathLike
-from mrifeat._core.storage import prepare_file, write_text
+from mrifeat._core.storage import checksum, write_text
+from mrifeat._core.text import printable
 
 
 class Table(NamedTuple):
@@ -27,26 +27,29 @@ class Table(NamedTuple):
 
     def __str__(self) -> str:
         """Aligned plain text, which is also a Markdown table. No cell is ever cut short."""
-        lines = [[" ".join(cell.split()) for cell in row] for row in (self.columns, *self.rows)]
+        lines = [[printable(" ".join(cell.split())) for cell in row] for row in (self.columns, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
         body = ("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
-        return "\n".join([self.title, "", *body, ""])
+        return "\n".join([printable(self.title), "", *body, ""])
 
 
 def _inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
 
 
-def check_csv_path(path: PathLike, *, overwrite: bool = True) -> Path:
-    """Refuse, before any slow work, a path that cannot be written or that names another kind of file."""
-    require(Path(path).suffix.lower() == ".csv", f"cannot write a table to {path}: end its name in .csv")
-    return prepare_file(path, overwrite=overwrite)
+def csv_output(kind: str, headings: Iterable[str]) -> Output:
+    """A command's table. It knows its own by the byte-order mark and by having no headings but these."""
+    heading = "|".join(map(re.escape, headings))
+    return Output(kind, (".csv",), re.compile(f"\ufeff(?:{heading})(?:,(?:{heading})){{2,}}\r\n".encode()).match)
 
 
 def write_csv(path: PathLike, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write a CSV atomically, with the byte-order mark that makes Excel read it as UTF-8."""
+    Output("table").check(path, overwrite=True)
     buffer = io.StringIO()
     csv.writer(buffer).writerows([_inert(cell) for cell in row] for row in (columns, *rows))
     write_text(path, "\ufeff" + buffer.getvalue())
@@ -65,6 +68,18 @@ def _latex(text: str) -> str:
     return re.sub(r"(?<!\S)-(?=\d)", "$-$", printable.translate(_LATEX))
 
 
+def _sealed(latex: str) -> str:
+    return f"% mrifeat {checksum([latex]):08x}\n{latex}"
+
+
+def _is_unedited(content: bytes) -> bool:
+    text = content.decode(errors="replace")
+    return text == _sealed(text.partition("\n")[2])
+
+
+LATEX_TABLE = Output("LaTeX table", (".tex",), _is_unedited)
+
+
 def to_latex(tables: Sequence[Table]) -> str:
     """Tables with the same columns as one booktabs `tabular`, each under its title. A cell's bracket goes below it."""
     columns = tables[0].columns
@@ -80,4 +95,4 @@ def to_latex(tables: Sequence[Table]) -> str:
             lines.append(row([name, *values]))
             if any(remarks):
                 lines.append(row(["", *(remark.removesuffix(")") for remark in remarks)]))
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    return _sealed("\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""]))

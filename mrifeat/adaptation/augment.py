@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mrifeat._core.devices import sent
 from mrifeat.adaptation.objective import Blends
 from mrifeat.images.filters import magnitude, multiply
 from mrifeat.patches.patchset import PatchSet
@@ -35,18 +36,17 @@ def gain_and_phase(channels: Tensor, rng: np.random.Generator, *, gain: float, p
     count = len(channels)
     angle = np.radians(rng.uniform(-phase, phase, count))
     factor = rng.uniform(1 - gain, 1 + gain, count) * np.stack([np.cos(angle), np.sin(angle)])
-    return multiply(channels, torch.from_numpy(factor.T).to(channels)[:, :, None, None])
+    return multiply(channels, sent(factor.T, channels.device, channels.dtype)[:, :, None, None])
 
 
 def fresh_crops(patches: PatchSet, indices: Tensor, rng: np.random.Generator, *, jitter: int, flip: bool) -> Tensor:
     """Complex crops within `jitter` pixels of the patches at `indices`, flipped and transposed at random if `flip`."""
     count, device = len(indices), patches.positions.device
     shifts = rng.integers(-jitter, jitter + 1, (count, 2))
-    offsets = torch.from_numpy(np.pad(shifts, [(0, 0), (1, 0)]))  # the slice stays
-    crops = patches.crop(patches.positions[indices.to(device)] + offsets.to(device))
+    offsets = sent(np.pad(shifts, [(0, 0), (1, 0)]), device)  # the slice stays
+    crops = patches.crop(patches.positions[sent(indices, device)] + offsets)
 
-    choices = torch.from_numpy(rng.random((3, count, 1, 1)) < 0.5 * flip)
-    flip_rows, flip_columns, transpose = choices.to(device)
+    flip_rows, flip_columns, transpose = sent(rng.random((3, count, 1, 1)) < 0.5 * flip, device)
     crops = torch.where(flip_rows, crops.flip(1), crops)
     crops = torch.where(flip_columns, crops.flip(2), crops)
     return torch.where(transpose, crops.mT, crops)
@@ -67,4 +67,4 @@ def draw_blends(rng: np.random.Generator, count: int, images: Tensor, alpha: flo
     # λ is that of the box really pasted, after clipping.
     share = 1 - (bottom - top) * (right - left) / size**2
     box = np.stack([top, bottom, left, right], -1)
-    return Blends(*(torch.from_numpy(part).to(images.device) for part in (partner, box, share.astype(np.float32))))
+    return Blends(*(sent(part, images.device) for part in (partner, box, share.astype(np.float32))))

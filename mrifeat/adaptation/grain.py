@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mrifeat._core.devices import sent
 from mrifeat._core.loop import Progress, train
 from mrifeat.adaptation.augment import Stream, fresh_crops, random_stream
 from mrifeat.adaptation.grainy import Views, add_grain, any_grain, log_uniform
@@ -59,7 +60,7 @@ def train_filter(
 
     def loss_at(step: int) -> Tensor:
         grainy, clean = views_at(step)
-        return grain_loss(student, anchor, Views(grainy.to(device), clean.to(device))).mean()
+        return grain_loss(student, anchor, Views(sent(grainy, device), sent(clean, device))).mean()
 
     optimizer = torch.optim.Adam(student.parameters(), learning_rate, fused=True)
     train(student, optimizer, loss_at, steps=steps, warmup=_WARMUP, progress=progress, max_gradient_norm=1.0)

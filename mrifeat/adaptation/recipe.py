@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from mrifeat._core.choices import Backbone, Head, MethodName, Optimizer, Stem
 from mrifeat._core.errors import require
+from mrifeat._core.limits import check_limits
 from mrifeat._core.paths import PathLike
 from mrifeat._core.settings import check_minimum, check_types, load_settings
 from mrifeat.encoder.model import Architecture
@@ -100,6 +101,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_types(self)
+        check_limits(vars(self))
         check_minimum(self, 0, "seed", "gain", "phase", "jitter", "steps", "epochs", "grain_steps")
         check_minimum(self, 0, "momentum", "weight_decay", "warmup", "layout_weight")
         check_minimum(self, 0, "temperature", "alpha", "learning_rate", strict=True)

@@ -4,26 +4,30 @@ import copy
 import logging
 import re
 import tempfile
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mrifeat._core.choices import Backbone, MethodName
 from mrifeat._core.devices import DeviceLike, Precision, fast_dtype
 from mrifeat._core.errors import require
-from mrifeat._core.loop import Progress, train
+from mrifeat._core.loop import History, Progress, train
 from mrifeat._core.paths import PathLike, as_path, as_paths
-from mrifeat._core.ranks import process_group, world_size
+from mrifeat._core.ranks import from_first_process, process_group, world_size
 from mrifeat._core.runs import RunFolder
-from mrifeat._core.storage import write_text
+from mrifeat._core.storage import with_prefix, write_text
 from mrifeat.adaptation.grain import learn_grain
 from mrifeat.adaptation.recipe import METHODS, Recipe, load_recipe
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
-from mrifeat.encoder.model import FILE_NAME, Encoder, Provenance, as_encoder
+from mrifeat.encoder.history import Seen
+from mrifeat.encoder.model import FILE_NAME, Encoder, Provenance, as_encoder, seen_by
 from mrifeat.patches.patchset import PatchSet
 from mrifeat.patches.selection import Account, Data, Selection, collect_patches
 from mrifeat.scans.options import ReadOptions
@@ -66,16 +70,15 @@ def _save(encoder: Encoder, path: Path) -> None:
     notice = path.with_name("DEMO.txt")
     if encoder.provenance.demo:
         write_text(notice, _DEMO_NOTICE + "\n")
-    else:
-        notice.unlink(missing_ok=True)
+    elif notice.is_file() and notice.read_bytes().startswith(b"The scans are SYNTHETIC"):
+        notice.unlink()
 
 
-def _start(recipe: Recipe, weights: PathLike | None, anchor: Encoder | PathLike | None) -> Encoder:
+def _start(recipe: Recipe, weights: PathLike | None, anchor: Encoder | None) -> Encoder:
     pretrained = METHODS[recipe.method].pretrained
     if anchor is not None:
         require(pretrained, "the baseline method starts from random weights: drop --anchor (anchor=), or that method")
-        require(weights is None, "got both --anchor (anchor=) and --weights (weights=): give one")
-        return copy.deepcopy(as_encoder(anchor)).requires_grad_()
+        return copy.deepcopy(anchor).requires_grad_()
     if pretrained:
         return Encoder.pretrained(recipe.architecture, weights=weights, seed=recipe.seed)
     return Encoder(recipe.architecture, seed=recipe.seed)
@@ -86,6 +89,29 @@ def _optimizer(encoder: Encoder, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(parameters, rate, momentum=recipe.momentum, weight_decay=decay, fused=True)
     return torch.optim.AdamW(parameters, rate, betas=(recipe.momentum, 0.999), weight_decay=decay, fused=True)
+
+
+def _train(
+    encoder: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype, *, has_head: bool, **loop: Any
+) -> History:
+    """Fit the start and train from it, in place. `loop` goes to `train`."""
+
+    def fitted() -> dict[str, Tensor]:
+        readout = fit_start(encoder, patches, recipe, dtype, head=not has_head)
+        tensors = encoder.head.state_dict(prefix="head.") | ({} if readout is None else {"readout": readout})
+        return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
+
+    # The start is the anchor, so every process, and every resumption, must have the very same one.
+    start = (loop["run"] and loop["run"].start()) or from_first_process(fitted)
+    encoder.head.load_state_dict(with_prefix(start, "head."))
+    step = Step(encoder, patches, recipe, dtype, start["readout"].to(encoder.device) if "readout" in start else None)
+    n_steps = recipe.epochs * step.per_epoch if recipe.steps is None else recipe.steps
+    precision = str(dtype).removeprefix("torch.")
+    logger.info("Training %s for %d steps on %s in %s.", recipe.method, n_steps, encoder.device, precision)
+    optimizer = _optimizer(encoder, recipe)
+    history = train(encoder, optimizer, step, steps=n_steps, warmup=recipe.warmup, start=start, **loop)
+    optimizer.zero_grad()
+    return history
 
 
 def adapt(
@@ -135,6 +161,7 @@ def adapt(
     """
     require(re.fullmatch(r"[\w-]+", anatomy), f"got anatomy {anatomy!r}: use one word, such as brain or knee")
     require(out is not None or not resume, "resume needs the run's folder: pass out")
+    require(anchor is None or weights is None, "got both --anchor (anchor=) and --weights (weights=): give one")
     recipe = load_recipe(config, method=method, backbone=backbone, steps=steps, epochs=epochs, seed=seed)
     if data is None and steps is None and epochs is None and recipe.steps is None:
         recipe = replace(recipe, steps=_DEMO_STEPS)
@@ -144,9 +171,8 @@ def adapt(
             require(path.exists(), f"{path} does not exist: check the path")
     run = None if out is None else RunFolder(as_path(out), FILE_NAME, resume, overwrite)
 
-    with process_group(device) as device:
-        if run:
-            run.claim()
+    with process_group(device) as device, run.held([anchor, weights, data]) if run else nullcontext():
+        anchor = None if anchor is None else as_encoder(anchor)
         encoder = _start(recipe, weights, anchor)
         require(
             backbone in (None, encoder.architecture.backbone),
@@ -158,43 +184,30 @@ def adapt(
             run.check_same(settings)
         selection = training_selection(recipe, anatomy, options)
         patches, account = _demo_patches(anatomy, selection) if data is None else collect_patches(data, selection)
-        settings["patches"] = patches.fingerprint()
+        # The demo's scans follow from the seed, and round differently on each machine.
+        settings |= {
+            "patches": patches.layout_fingerprint(),
+            "content": None if data is None else patches.fingerprint(),
+        }
         if run and run.is_done(settings):
             return Encoder.load(run.result)
 
         dtype = fast_dtype(device, precision)
-        on_device = patches.to(device)
-        encoder.to(device)
-        readout = fit_start(encoder, on_device, recipe, dtype, head=anchor is None)
-        step = Step(encoder, on_device, recipe, dtype, readout)
-        n_steps = recipe.epochs * step.per_epoch if recipe.steps is None else recipe.steps
-        hardware = {"device": str(device), "dtype": str(dtype).removeprefix("torch."), "processes": world_size()}
-        logger.info("Training %s for %d steps on %s in %s.", recipe.method, n_steps, device, hardware["dtype"])
-        optimizer = _optimizer(encoder, recipe)
-        history = train(
-            encoder, optimizer, step, steps=n_steps, warmup=recipe.warmup, run=run, settings=settings, progress=progress
-        )
-
-        optimizer.zero_grad()
+        loop = {"run": run, "settings": settings, "progress": progress}
+        history = _train(encoder.to(device), patches.to(device), recipe, dtype, has_head=anchor is not None, **loop)
         encoder.cpu().eval()
         if recipe.n_grain_steps:
             logger.info("Learning the scans' grain for %d steps.", recipe.n_grain_steps)
             encoder.grain = learn_grain(patches, steps=recipe.n_grain_steps, seed=recipe.seed, device=device)
             logger.info("Their noise is about %.2g%% of the peak.", 100 * encoder.grain.level)
+
         encoder.provenance = Provenance(anatomy, data is None or encoder.provenance.demo, asdict(recipe))
+        summary = account.summary(patches) | {"marks": account.marks(patches, options)}
+        summary |= (seen_by(anchor) if anchor else Seen()).as_anchor()
+        encoder.history = Seen.of(summary)
         if run:
-            summary = account.summary(patches) | {"seen_by_anchor": adapted_on(anchor)}
+            hardware = {"device": str(device), "dtype": str(dtype).removeprefix("torch."), "processes": world_size()}
             record = {"settings": settings, "demo": encoder.provenance.demo, "data": summary, "hardware": hardware}
-            record["noise_level"] = encoder.grain and encoder.grain.level
-            run.complete(partial(_save, encoder), record | {"encoder": encoder.fingerprint()} | history.summary())
+            record |= {"noise_level": encoder.grain and encoder.grain.level, "encoder": encoder.fingerprint()}
+            run.complete(partial(_save, encoder), record | history.summary())
     return encoder
-
-
-def adapted_on(encoder: Encoder | PathLike | None) -> list[str]:
-    """The subjects and slice checksums that an encoder file or its anchor saw, if a `run.json` lies beside it."""
-    if encoder is None or isinstance(encoder, Encoder):
-        return []
-    path = as_path(encoder).resolve()
-    run = RunFolder(path if path.is_dir() else path.parent, FILE_NAME)
-    data = run.record().get("data", {}) if run.has_record else {}
-    return [name for key in ("subjects", "checksums", "seen_by_anchor") for name in data.get(key, [])]

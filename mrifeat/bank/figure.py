@@ -4,32 +4,34 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from mrifeat._core.canvas import box, label_row, panels, show, show_phase
+from mrifeat._core.canvas import anonymous, box, label_row, panels, show, show_phase
 from mrifeat.bank.retrieval import Retrieved
 from mrifeat.patches.tissue import PATCH_SIZE
 
 
-def neighbours_figure(results: Sequence[Retrieved], *, phase: bool = False) -> Figure:
+def neighbours_figure(results: Sequence[Retrieved], *, phase: bool = False, names: bool = False) -> Figure:
     """A row for each result: the query in its slice, the query, and its neighbours with their distances.
 
-    Every patch runs from black at 0 to white at its own peak, which is how the encoder sees it.
+    Every patch runs from black at 0 to white at its own peak, which is how the encoder sees it. Patches of one subject
+    share a tag. Banks are numbered, unless their `names` are asked for.
     """
-    named = len({result.bank for result in results}) > 1
-    per_result = 2 if phase else 1
-    figure, grid = panels(
-        per_result * len(results), len(results[0].neighbours) + 2, size=1.1, left=0.22 if named else 0.05
-    )
+    banks = anonymous((result.bank for result in results), "bank")
+    tags = anonymous((own.origin.subject for result in results for own in (result.query, *result.neighbours)), "subj.")
+    per_result, n_columns = 2 if phase else 1, len(results[0].neighbours) + 2
+    margins = {"left": 0.22 if len(banks) > 1 else 0.05, "right": 0.55 if phase else 0.05}
+    figure, grid = panels(per_result * len(results), n_columns, size=1.1, **margins)
     for number, result in enumerate(results):
         row, query = grid[per_result * number], result.query
         show(row[0], query.image.abs(), f"slice {query.origin.slice}", peak=float(query.image.abs().quantile(0.999)))
         box(row[0], query.top, query.left, PATCH_SIZE)
-        if named:
-            label_row(row[0], result.bank)
+        if len(banks) > 1:
+            label_row(row[0], result.bank if names else banks[result.bank])
         if phase:
             show_phase(grid[2 * number + 1, 0], query.image, "phase")
         for column, located in enumerate([query, *result.neighbours], 1):
-            title = "query" if located.distance is None else f"{located.distance:.3f}"
-            show(row[column], located.patch.abs(), title, peak=float(located.patch.abs().max()))
+            distance = "query" if located.distance is None else f"{located.distance:.2f}"
+            magnitude = located.patch.abs()
+            show(row[column], magnitude, f"{distance}, {tags[located.origin.subject]}", peak=float(magnitude.max()))
             if phase:
-                show_phase(grid[2 * number + 1, column], located.patch)
+                show_phase(grid[2 * number + 1, column], located.patch, bar=column == n_columns - 1)
     return figure

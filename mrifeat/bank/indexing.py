@@ -1,20 +1,30 @@
 """Building a bank from scans, a file at a time."""
 
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import asdict
+from functools import partial
+from itertools import compress
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from mrifeat._core.devices import DeviceLike
 from mrifeat._core.errors import require
-from mrifeat._core.paths import PathLike
-from mrifeat._core.ranks import barrier, process_group, rank, shared_map, world_size
-from mrifeat._core.storage import prepare_file
-from mrifeat.bank.file import BankFile, writing_bank
+from mrifeat._core.outputs import reserved, stored_kind
+from mrifeat._core.paths import PathLike, as_path
+from mrifeat._core.ranks import barrier, process_group, rank, world_size
+from mrifeat._core.storage import Format, with_prefix
+from mrifeat._core.writing import workspace_of
+from mrifeat.bank.file import FORMAT, BankFile, Entry, pack, writing_bank
 from mrifeat.encoder.model import Encoder, as_encoder
-from mrifeat.patches.patchset import PatchSet
-from mrifeat.patches.selection import Account, Data, Selection, stream_patches
+from mrifeat.patches.patchset import Origin, PatchSet
+from mrifeat.patches.selection import Account, Data, Selection, stream_converted
+
+_PART = Format("part of a bank", 1)
 
 
 class Indexed(NamedTuple):
@@ -31,6 +41,52 @@ class Indexed(NamedTuple):
     added_slices: int
     duplicate_slices: int
     total_patches: int
+
+
+class _Part(NamedTuple):
+    """One file's entries. Between processes only the name of a file that holds them is sent.
+
+    Attributes:
+        slices: each entry's checksum and number of patches.
+        n_known: how many more slices the bank had already.
+    """
+
+    entries: list[Entry] | Path
+    slices: list[tuple[str, int]]
+    n_known: int
+
+
+def _converted(embed: Callable[[PatchSet], Tensor], known: set[str], workspace: Path, patches: PatchSet) -> _Part:
+    is_known = torch.tensor([bool(origin.checksum) and origin.checksum in known for origin in patches.origins])
+    if is_known.all():
+        return _Part([], [], len(is_known))
+    patches = patches.select(~is_known[patches.positions[:, 0]])
+    features, entries = embed(patches).cpu(), []
+    for number, origin in enumerate(patches.origins):
+        own = patches.positions[:, 0] == number
+        entries.append(Entry(origin, pack(patches.image(number)), patches.positions[own, 1:], features[own]))
+    part = _Part(entries, [(entry.origin.checksum, len(entry.corners)) for entry in entries], int(is_known.sum()))
+    if world_size() == 1:
+        return part
+    tensors = {f"{n}/{name}": getattr(entry, name) for n, entry in enumerate(entries) for name in Entry._fields[1:]}
+    _PART.save(file := workspace / uuid.uuid4().hex, tensors, {"origins": [asdict(own.origin) for own in entries]})
+    return part._replace(entries=file)
+
+
+def _entries(part: _Part) -> list[Entry]:
+    if not isinstance(part.entries, Path):
+        return part.entries
+    tensors, description = _PART.load(part.entries)
+    part.entries.unlink()
+    origins = enumerate(description["origins"])
+    return [Entry(Origin(**origin), **with_prefix(tensors, f"{number}/")) for number, origin in origins]
+
+
+def _extended(path: Path, encoder: Encoder) -> BankFile:
+    bank = BankFile(path)
+    is_same = bank.fingerprint == encoder.fingerprint()
+    require(is_same, f"{path} was built by another encoder: use that one, or a new bank")
+    return bank
 
 
 def index(
@@ -52,7 +108,7 @@ def index(
         out: the bank's file.
         selection: by default 10 patches from each of every file's 10 central slices.
         add: extend the bank at `out`. Slices that it already has are left out, whatever their files are called.
-        overwrite: replace the file at `out`.
+        overwrite: replace the file at `out`, unless it is a scan or another kind of stored file.
         device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
         progress: called with the number of patches added so far.
 
@@ -60,44 +116,35 @@ def index(
         How much was added.
     """
     require(not (add and overwrite), "got both --add (add=True) and --overwrite (overwrite=True): give one")
-    out, encoder, account = prepare_file(out), as_encoder(encoder), Account()
+    selection, out, account = selection or Selection(each_file=True), as_path(out), Account()
     require(
-        add or overwrite or not out.exists(),
+        add or overwrite or not out.is_file() or stored_kind(out) != FORMAT.kind,
         f"{out} exists: pass --add (add=True) to extend it, or --overwrite (overwrite=True)",
     )
-    extend, known, before = add and out.exists(), set(), 0
-    if extend:
-        bank = BankFile(out)
-        require(
-            bank.fingerprint == encoder.fingerprint(),
-            f"{out} was built by another encoder: use that one, or a new bank",
-        )
-        known, before = {origin.checksum for origin in bank.origins}, len(bank.positions)
-        bank.handle.close()
-    n_patches = n_slices = n_duplicates = 0
-
-    def unseen(sets: Iterator[PatchSet]) -> Iterator[PatchSet]:
-        nonlocal n_duplicates
-        for patches in sets:
-            fresh = []
-            for origin in patches.origins:
-                fresh.append(not origin.checksum or origin.checksum not in known)
-                known.add(origin.checksum)
-            n_duplicates += fresh.count(False)
-            if any(fresh):
-                yield patches if all(fresh) else patches.select(torch.tensor(fresh)[patches.positions[:, 0]])
-
+    inputs = [encoder, data, selection.options.subjects]
     with process_group(device) as device, ExitStack() as stack:
-        embed = encoder.embedder(device=device)
+        stack.enter_context(reserved([(out, FORMAT.output)], overwrite=add or overwrite, inputs=inputs))
+        encoder = as_encoder(encoder)
+        old = _extended(out, encoder) if add and out.exists() else None
+        known, before = {origin.checksum for origin in old.origins} if old else set(), len(old.positions) if old else 0
+        convert = partial(_converted, encoder.embedder(device=device), known, workspace_of(out))
         barrier()  # every process has now seen the file as it was
-        writer = stack.enter_context(writing_bank(out, encoder, extend=extend)) if rank() == 0 else None
-        for patches in unseen(stream_patches(data, selection or Selection(each_file=True), account)):
-            shares = patches.positions.chunk(max(world_size(), len(patches) // 2048))
-            features = torch.cat(list(shared_map(lambda share: embed(patches.crop(share)).cpu(), shares)))  # noqa: B023
-            if writer:
-                writer.append(patches, features)
-            n_patches, n_slices = n_patches + len(patches), n_slices + len(patches.origins)
+        writer = stack.enter_context(writing_bank(out, encoder, old)) if rank() == 0 else None
+        barrier()  # and the workspace is there
+
+        n_patches = n_slices = n_duplicates = 0
+        for part in stream_converted(data, selection, account, convert):
+            is_new = []
+            for mark, _ in part.slices:
+                is_new.append(not mark or mark not in known)
+                known.add(mark)
+            if writer and (entries := list(compress(_entries(part), is_new))):
+                writer.append(entries)
+            n_patches += sum(count for _, count in compress(part.slices, is_new))
+            n_slices, n_duplicates = n_slices + sum(is_new), n_duplicates + part.n_known + is_new.count(False)
             if progress:
                 progress(n_patches)
+        stack.close()
+        barrier()  # no process goes on before the bank is there
     account.log()
     return Indexed(n_patches, n_slices, n_duplicates, before + n_patches)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mrifeat._core.devices import DeviceLike
 from mrifeat._core.errors import InputError, require
+from mrifeat._core.limits import check_limits
 from mrifeat._core.paths import PathLike, Paths, as_path, as_paths, short_names
 from mrifeat._core.storage import is_safetensors
 from mrifeat._core.tables import Table
@@ -180,6 +181,7 @@ def retrieve(
     paths = as_paths(banks)
     require(paths, "got no bank: build one with `mrifeat index`")
     require(count >= 1 and seed >= 0, f"got count = {count} and seed = {seed}: they must be at least 1 and 0")
+    check_limits({"count": count, "k": k, "seed": seed})
     loaded = dict(zip(short_names(paths), (MemoryBank.load(path, device=device) for path in paths), strict=True))
     expected = None if encoder is None else as_encoder(encoder).fingerprint()
     for name, bank in loaded.items():

@@ -1,7 +1,7 @@
 """The commands that build and search a bank."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -10,11 +10,16 @@ from mrifeat.cli.options import (
     Device,
     EncoderPath,
     Json,
+    Names,
+    Overwrite,
     Reading,
     Whole,
 )
-from mrifeat.cli.terminal import report
+from mrifeat.cli.terminal import drawing, report
 from mrifeat.scans.options import ReadOptions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def index(
@@ -43,7 +48,7 @@ def index(
         patches_per_slice: Tissue patches of each slice.
         seed: Decides the patches.
         add: Extend the bank with the slices that it lacks.
-        overwrite: Replace the bank.
+        overwrite: Replace the file, unless it is a scan or another kind of stored file.
     """
     from rich.console import Console
 
@@ -88,7 +93,9 @@ def retrieve(
     encoder: Path | None = None,
     figure: Path | None = None,
     phase: bool = False,
-    device: Device = "cpu",
+    names: Names = False,
+    overwrite: Overwrite = False,
+    device: str = "cpu",
     json: Json = False,
     options: Reading = None,
 ) -> None:
@@ -106,26 +113,30 @@ def retrieve(
         encoder: Refuse any bank that this encoder did not build.
         figure: Draw the queries and their neighbours, as PNG, PDF or SVG.
         phase: Draw the phase too.
-        device: cpu, cuda or cuda:N.
+        device: cpu, cuda, cuda:N or mps. By default the CPU, which is quicker for a few queries.
     """
-    from mrifeat._core.canvas import check_figure_path, save_figure
+    from mrifeat._core.limits import check_limits
     from mrifeat.bank import retrieval
-    from mrifeat.bank.figure import neighbours_figure
 
-    figure = figure and check_figure_path(figure)
-    results = retrieval.retrieve(
-        banks,
-        query,
-        k=k,
-        slice=slice,
-        at=at,
-        count=count,
-        seed=seed,
-        own_subject=own_subject,
-        encoder=encoder,
-        options=options,
-        device=device,
-    )
-    if figure:
-        save_figure(neighbours_figure(results, phase=phase), figure)
+    def draw() -> "Figure":
+        from mrifeat.bank.figure import neighbours_figure
+
+        return neighbours_figure(results, phase=phase, names=names)
+
+    check_limits({"panels": figure and (1 if at else count) * len(banks) * (k + 2) * (1 + phase)})
+    with drawing("retrieve", figure, overwrite, banks, query, options and options.subjects) as save:
+        results = retrieval.retrieve(
+            banks,
+            query,
+            k=k,
+            slice=slice,
+            at=at,
+            count=count,
+            seed=seed,
+            own_subject=own_subject,
+            encoder=encoder,
+            options=options,
+            device=device,
+        )
+        save(draw)
     report({"results": [result.record() for result in results]}, [result.table() for result in results], json=json)

@@ -10,13 +10,15 @@ from mrifeat.cli.options import (
     WHOLE,
     Device,
     Json,
+    Names,
+    Overwrite,
     Quick,
     Reading,
     RecipeFlags,
     Weights,
     Whole,
 )
-from mrifeat.cli.terminal import report, training_progress
+from mrifeat.cli.terminal import drawing, report, training_progress
 
 
 def evaluate(
@@ -26,6 +28,8 @@ def evaluate(
     landscape: Path | None = None,
     max_subjects: Whole = 50,
     patches: Whole = 8000,
+    names: Names = False,
+    overwrite: Overwrite = False,
     device: Device = None,
     json: Json = False,
     options: Reading = None,
@@ -39,23 +43,20 @@ def evaluate(
         max_subjects: The most subjects to read.
         patches: The most patches to use.
     """
-    from mrifeat._core.canvas import check_figure_path, save_figure
     from mrifeat.evaluation import results
-    from mrifeat.evaluation.figures import landscapes_figure
 
-    landscape = landscape and check_figure_path(landscape)
-    evaluation = results.evaluate(
-        encoders,
-        data,
-        quick=quick,
-        landscape=bool(landscape),
-        subjects=max_subjects,
-        patches=patches,
-        options=options,
-        device=device,
-    )
-    if landscape:
-        save_figure(landscapes_figure(evaluation), landscape)
+    with drawing("evaluate", landscape, overwrite, data, options and options.subjects) as save:
+        evaluation = results.evaluate(
+            encoders,
+            data,
+            quick=quick,
+            landscape=bool(landscape),
+            subjects=max_subjects,
+            patches=patches,
+            options=options,
+            device=device,
+        )
+        save(lambda: evaluation.landscapes(names=names))
     report(evaluation.record(), evaluation.tables(), json=json)
 
 
@@ -72,6 +73,7 @@ def compare(
     landscape: Annotated[bool, Parameter(negative="--no-landscape")] = True,
     patches: Whole = 8000,
     weights: Weights = None,
+    overwrite: Overwrite = False,
     device: Device = None,
     json: Json = False,
     options: Reading = None,
@@ -105,6 +107,7 @@ def compare(
             landscape=landscape,
             patches=patches,
             weights=weights,
+            overwrite=overwrite,
             options=options,
             device=device,
             progress=progress,

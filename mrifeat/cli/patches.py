@@ -6,10 +6,12 @@ from typing import Literal
 from mrifeat._core.errors import require
 from mrifeat.cli.options import (
     Json,
+    Names,
+    Overwrite,
     Reading,
     Whole,
 )
-from mrifeat.cli.terminal import report
+from mrifeat.cli.terminal import drawing, report
 
 
 def inspect(
@@ -17,6 +19,8 @@ def inspect(
     figure: Path | None = None,
     anatomy: str | None = None,
     slices: Whole = 1,
+    names: Names = False,
+    overwrite: Overwrite = False,
     json: Json = False,
     options: Reading = None,
 ) -> None:
@@ -28,14 +32,12 @@ def inspect(
         anatomy: Mark files that are plainly another anatomy.
         slices: How many central slices of each file to check.
     """
-    from mrifeat._core.canvas import check_figure_path, save_figure
-    from mrifeat.patches.figure import patches_figure
     from mrifeat.patches.inspection import inspect_scans
 
-    figure = figure and check_figure_path(figure)
-    inspection = inspect_scans(paths, anatomy=anatomy, slices=slices, options=options)
-    if figure and inspection.examples:
-        save_figure(patches_figure(inspection.examples), figure)
+    with drawing("inspect", figure, overwrite, paths, options and options.subjects) as save:
+        inspection = inspect_scans(paths, anatomy=anatomy, slices=slices, options=options)
+        if inspection.examples:
+            save(lambda: inspection.figure(names=names))
     report({"files": inspection.files}, [inspection.table()], json=json)
     require(inspection.examples, "no usable scan: the reasons are listed above")
 
@@ -67,17 +69,18 @@ def patches(
         slices: Central slices for each subject, in place of the recipe's number.
         patches_per_slice: In place of the recipe's number.
         seed: Decides the subjects and the patches.
-        overwrite: Replace the file.
+        overwrite: Replace the file, unless it is a scan or another kind of stored file.
     """
     from dataclasses import replace
 
-    from mrifeat._core.storage import prepare_file
+    from mrifeat._core.outputs import reserved
     from mrifeat.adaptation.recipe import load_recipe
     from mrifeat.adaptation.workflow import training_selection
+    from mrifeat.patches.patchset import FORMAT
     from mrifeat.patches.selection import collect_patches
 
     recipe = load_recipe(config, subjects=max_subjects, slices=slices, patches_per_slice=patches_per_slice, seed=seed)
-    out = prepare_file(out, overwrite=overwrite)
-    found, account = collect_patches(data, replace(training_selection(recipe, anatomy, options), split=split))
-    found.save(out)
+    with reserved([(out, FORMAT.output)], overwrite=overwrite, inputs=[data, config, options and options.subjects]):
+        found, account = collect_patches(data, replace(training_selection(recipe, anatomy, options), split=split))
+        found.save(out)
     report(account.summary(found), [f"Saved {out}."], json=json)

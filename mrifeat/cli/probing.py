@@ -36,7 +36,7 @@ def probe(
         out: The folder for probe.safetensors, results.json and accuracy.png.
         seeds: How many splits of the target's subjects to measure on.
         predict: New scans to label, into predictions.csv in the output folder.
-        overwrite: Replace the probe in the output folder.
+        overwrite: Replace those files in the output folder.
     """
     from mrifeat.probing.workflow import probe_scans
 
@@ -77,12 +77,13 @@ def label(
         out: Write a CSV of file, label and probability.
         overwrite: Replace that CSV.
     """
-    from mrifeat._core.tables import Table, check_csv_path, write_csv
-    from mrifeat.probing.workflow import Prediction, label_scans
+    from mrifeat._core.outputs import reserved
+    from mrifeat._core.tables import Table, write_csv
+    from mrifeat.probing.workflow import PREDICTIONS, Prediction, label_scans
 
-    out = out and check_csv_path(out, overwrite=overwrite)
-    predictions = label_scans(encoder, probe, data, options=options, device=device)
-    if out:
-        write_csv(out, Prediction._fields, predictions)
+    with reserved([(out, PREDICTIONS)], overwrite=overwrite, inputs=[data, options and options.subjects]):
+        predictions = label_scans(encoder, probe, data, options=options, device=device)
+        if out:
+            write_csv(out, Prediction._fields, predictions)
     table = Table("Labels", Prediction._fields, [[p.file, p.label, f"{p.probability:.3f}"] for p in predictions])
     report({"predictions": [prediction._asdict() for prediction in predictions]}, [table], json=json)

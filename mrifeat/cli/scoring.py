@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Annotated
 
 from mrifeat._core.errors import require
-from mrifeat.cli.options import WHOLE, Device, Json, Reading, Whole
-from mrifeat.cli.terminal import counting, report
+from mrifeat.cli.options import WHOLE, Device, Json, Names, Overwrite, Reading, Whole
+from mrifeat.cli.terminal import counting, drawing, report
 from mrifeat.scans.options import ReadOptions
 
 
@@ -22,7 +22,8 @@ def score(
     volume: str | None = None,
     slice: Whole | None = None,
     zoom: Annotated[tuple[int, int, int] | None, WHOLE] = None,
-    names: bool = False,
+    names: Names = False,
+    overwrite: Overwrite = False,
     device: Device = None,
     json: Json = False,
     options: Reading = None,
@@ -42,22 +43,22 @@ def score(
         volume: The figure's scan, by its name. By default the one with the worst spot.
         slice: The figure's slice.
         zoom: The row and column of the zoom's centre, and its side.
-        names: Show the file's name in the figure.
     """
-    from mrifeat._core.storage import prepare_file
-    from mrifeat._core.tables import check_csv_path
+    from mrifeat._core.outputs import reserved
+    from mrifeat._core.tables import LATEX_TABLE
     from mrifeat.encoder.model import is_encoder
     from mrifeat.scoring import workflow
+    from mrifeat.scoring.results import TABLE
 
     require(figure or (volume, slice, zoom) == (None,) * 3, "--volume, --slice and --zoom need --figure")
-    if figure:
-        from mrifeat._core.canvas import check_figure_path, save_figure
-
-        figure = check_figure_path(figure)
-    csv, latex = csv and check_csv_path(csv), latex and prepare_file(latex)
+    inputs = [predictions, target, mask, options and options.subjects]
     encoder = predictions[0] if predictions and is_encoder(predictions[0]) else None
     own_options = ReadOptions(key=prediction_key, axes=prediction_axes) if prediction_key or prediction_axes else None
-    with counting("volumes") as progress:
+    with (
+        reserved([(csv, TABLE), (latex, LATEX_TABLE)], overwrite=overwrite, inputs=inputs),
+        drawing("score", figure, overwrite, inputs) as save,
+        counting("volumes") as progress,
+    ):
         scores = workflow.score(
             encoder,
             predictions[bool(encoder) :],
@@ -69,10 +70,9 @@ def score(
             device=device,
             progress=progress,
         )
-    if csv:
-        scores.write_csv(csv)
-    if latex:
-        scores.write_latex(latex)
-    if figure:
-        save_figure(scores.figure(volume=volume, slice=slice, zoom=zoom, names=names), figure)
+        if csv:
+            scores.write_csv(csv)
+        if latex:
+            scores.write_latex(latex)
+        save(lambda: scores.figure(volume=volume, slice=slice, zoom=zoom, names=names))
     report(scores.record(), scores.tables(), json=json)

@@ -9,10 +9,16 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cyclopts import App, CycloptsError
 
 from mrifeat._core.errors import InputError
+from mrifeat._core.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 logger = logging.getLogger("mrifeat")
 
@@ -31,7 +37,7 @@ class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if _is_first_process():
             print(
-                record.getMessage(),
+                printable(record.getMessage()),
                 file=sys.stderr if self.json or record.levelno > logging.INFO else sys.stdout,
                 flush=True,
             )
@@ -42,7 +48,7 @@ def report(record: object, lines: Iterable[object], *, json: bool) -> None:
     from mrifeat._core.storage import to_json
 
     if _is_first_process():
-        print(to_json(record) if json else "\n".join(map(str, lines)))
+        print(to_json(record) if json else printable("\n".join(map(str, lines))))
 
 
 @contextmanager
@@ -103,6 +109,21 @@ def counting(what: str) -> Iterator[Callable[[int, int], None]]:
         yield update
 
 
+@contextmanager
+def drawing(
+    command: str, path: Path | None, overwrite: bool, *inputs: object
+) -> Iterator[Callable[[Callable[[], "Figure"]], None]]:
+    """Reserve a command's figure, if one is wanted. Yields a function that then draws and saves it."""
+    if path is None:
+        yield lambda draw: None
+        return
+    from mrifeat._core.canvas import figure_output, save_figure
+    from mrifeat._core.outputs import reserved
+
+    with reserved([(path, figure_output(command))], overwrite=overwrite, inputs=inputs):
+        yield lambda draw: save_figure(draw(), path, command)
+
+
 def run(app: App, arguments: Sequence[str] | None) -> int:
     """Run `app`. Whatever the user can put right becomes one line on standard error and a non-zero status."""
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -112,12 +133,13 @@ def run(app: App, arguments: Sequence[str] | None) -> int:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury the one line
     if isinstance(sys.stdout, io.TextIOWrapper):  # a result is not lost to a terminal that lacks one character
         sys.stdout.reconfigure(errors="backslashreplace")
+    app.suppress_keyboard_interrupt = False
     atexit.register(gc.freeze)  # or the interpreter would search all of torch's objects for cycles as it exits
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except (InputError, OSError, CycloptsError) as error:
         remedy = " See --help." if isinstance(error, CycloptsError) else ""
-        print(f"error: {' '.join(str(error).splitlines())}{remedy}", file=sys.stderr)
+        print(printable(f"error: {' '.join(str(error).splitlines())}{remedy}"), file=sys.stderr)
         return 2 if remedy else 1
     except KeyboardInterrupt:
         print("Stopped. A training run continues from its checkpoint with --resume.", file=sys.stderr)

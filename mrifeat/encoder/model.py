@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from mrifeat.encoder.backbone import Trunk, load_imagenet
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.grain import Grain, GrainFilter
 from mrifeat.encoder.heads import N_FEATURES, GridHead, MlpHead
+from mrifeat.encoder.history import Seen, recorded
 from mrifeat.encoder.preprocessing import Preprocessing
 from mrifeat.encoder.shipped import shipped_filter
 from mrifeat.patches.patchset import PatchSet
@@ -87,6 +89,7 @@ class Encoder(nn.Module):
         grain: what `adapt` learnt of the scans' noise, for the loss and the metric, or None.
         preprocessing: what `embed` does to a patch first.
         provenance: how it was made.
+        history: whom it was adapted on, or the folder whose record may say so. No copy or pickle of it has this.
     """
 
     def __init__(self, architecture: Architecture, *, seed: int = 0) -> None:
@@ -95,10 +98,14 @@ class Encoder(nn.Module):
         self.preprocessing = architecture.preprocessing
         self.provenance = Provenance()
         self.grain: Grain | None = None
+        self.history: Seen | Path | None = None
         with seeded(seed):
             self.trunk = Trunk(architecture.backbone)
             self.head = (GridHead if architecture.head == "grid" else MlpHead)(self.trunk.widths)
         self.to(memory_format=torch.channels_last).eval()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "history": None}  # type: ignore[no-untyped-call]
 
     @classmethod
     def pretrained(
@@ -287,12 +294,21 @@ class Encoder(nn.Module):
         """
         path = as_path(path)
         path = path / FILE_NAME if path.is_dir() else path
-        return cls.restore(*FORMAT.load(path), path)
+        encoder = cls.restore(*FORMAT.load(path), path)
+        encoder.history = path.resolve().parent
+        return encoder
 
 
 def as_encoder(encoder: Encoder | PathLike) -> Encoder:
     """An encoder, loaded if a path was given."""
     return encoder if isinstance(encoder, Encoder) else Encoder.load(encoder)
+
+
+def seen_by(encoder: Encoder) -> Seen:
+    """Whom an encoder was adapted on. Of one that came alone, that is not known."""
+    history = encoder.history
+    seen = recorded(history, encoder.fingerprint()) if isinstance(history, Path) else history
+    return seen or Seen(is_complete=encoder.provenance.anatomy is None)
 
 
 def filter_of(encoder: Encoder | None) -> GrainFilter:

@@ -1,6 +1,7 @@
 """Running the paper's methods side by side, picking up where an earlier call stopped."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -12,12 +13,15 @@ from mrifeat._core.choices import MethodName
 from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.errors import require
 from mrifeat._core.intervals import Estimate
+from mrifeat._core.limits import check_limits
 from mrifeat._core.loop import Progress
+from mrifeat._core.outputs import Output, reserved
 from mrifeat._core.paths import PathLike, as_path
 from mrifeat._core.runs import RunFolder
-from mrifeat._core.storage import Format, prepare_folder, write_json, write_text
+from mrifeat._core.storage import Format, write_json, write_text
 from mrifeat.adaptation.recipe import METHODS, Recipe, load_recipe
 from mrifeat.adaptation.workflow import adapt, training_selection
+from mrifeat.encoder.history import Seen
 from mrifeat.encoder.model import FILE_NAME, Encoder
 from mrifeat.evaluation.bench import Measured
 from mrifeat.evaluation.report import write_report
@@ -28,6 +32,11 @@ from mrifeat.scans.options import ReadOptions
 logger = logging.getLogger(__name__)
 
 _CACHE = Format("evaluation", 2)
+_OUTPUTS = {
+    "results.json": Output("comparison", is_own=re.compile(rb'\{\n  "anatomy": "[^"]*",\n  "seeds"').match),
+    "results.txt": Output("comparison", is_own=re.compile(rb"(?m)^Decoding error and energies \(lower").search),
+    "report.html": Output("comparison", is_own=re.compile(rb"<title>mrifeat comparison").search),
+}
 
 
 def _cached(path: Path, key: list[object], measure: Callable[[], Measured]) -> Measured:
@@ -60,6 +69,7 @@ def compare(
     landscape: bool = True,
     patches: int = 8000,
     weights: PathLike | None = None,
+    overwrite: bool = False,
     options: ReadOptions | None = None,
     device: DeviceLike = None,
     progress: Progress | None = None,
@@ -80,6 +90,7 @@ def compare(
         landscape: add the loss landscapes and their roughness.
         patches: the most patches to evaluate on.
         weights: a safetensors file of ImageNet weights, in place of the download.
+        overwrite: replace files of those three names that it did not write.
         options: how to read formats that do not describe themselves.
         device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
         progress: called after each step with the steps done, the steps in all, and the step's loss.
@@ -89,46 +100,49 @@ def compare(
     """
     base, out, device = load_recipe(config), as_path(out), choose_device(device)
     require(seeds, "got no seeds: give at least one")
+    check_limits({"seeds": len(seeds), "patches": patches})
     recipes = {"unadapted": [replace(base, method="few-max", seed=seeds[0], steps=0)]}
     recipes |= {
         name: [load_recipe(base, method=name, seed=s) for s in dict.fromkeys(seeds)] for name in methods or METHODS
     }
-    prepare_folder(out)
-    Encoder.pretrained(base.architecture, weights=weights)  # fail now if the weights cannot be had
-    training, _ = collect_patches(data, training_selection(base, anatomy, options))
-    seen = {*training.subjects, *(origin.checksum for origin in training.origins)}
-    bench = held_out_bench(
-        data if val is None else val, seen, anatomy=anatomy, patches=patches, options=options, device=device
-    )
-    key = [_CACHE.version, bench.patches.fingerprint(), quick]
+    outputs = [(out / name, output) for name, output in _OUTPUTS.items()]
+    with reserved(outputs, overwrite=overwrite, inputs=[data, val]):
+        _CACHE.output.check(out / "references.safetensors", overwrite=True)
+        Encoder.pretrained(base.architecture, weights=weights)  # fail now if the weights cannot be had
+        training, account = collect_patches(data, training_selection(base, anatomy, options))
+        seen = [Seen.of(account.summary(training) | {"marks": account.marks(training, options)})]
+        bench = held_out_bench(
+            data if val is None else val, seen, anatomy=anatomy, patches=patches, options=options, device=device
+        )
+        key = [_CACHE.version, bench.patches.fingerprint(), quick]
 
-    measured, curves = {}, {}
-    for name, own in recipes.items():
-        results = []
-        for recipe in own:
-            folder = out / f"{name}-seed{recipe.seed}"
-            logger.info("%s:", folder.name)
-            encoder = adapt(
-                training,
-                anatomy,
-                out=folder,
-                config=recipe,
-                weights=weights,
-                device=device,
-                resume=True,
-                progress=progress,
-            )
-            measure = partial(bench.measure, encoder, quick=quick, landscape=landscape)
-            results.append(
-                _cached(folder / "evaluation.safetensors", [*key, landscape, encoder.fingerprint()], measure)
-            )
-            curves[name, recipe.seed] = RunFolder(folder, FILE_NAME).record()["losses"]
-        measured[name] = _pooled(results)
-    references = _cached(out / "references.safetensors", key, partial(bench.references, quick=quick))
+        measured, curves = {}, {}
+        for name, own in recipes.items():
+            results = []
+            for recipe in own:
+                folder = out / f"{name}-seed{recipe.seed}"
+                logger.info("%s:", folder.name)
+                encoder = adapt(
+                    training,
+                    anatomy,
+                    out=folder,
+                    config=recipe,
+                    weights=weights,
+                    device=device,
+                    resume=True,
+                    progress=progress,
+                )
+                measure = partial(bench.measure, encoder, quick=quick, landscape=landscape)
+                results.append(
+                    _cached(folder / "evaluation.safetensors", [*key, landscape, encoder.fingerprint()], measure)
+                )
+                curves[name, recipe.seed] = RunFolder(folder, FILE_NAME).record()["losses"]
+            measured[name] = _pooled(results)
+        references = _cached(out / "references.safetensors", key, partial(bench.references, quick=quick))
 
-    evaluation = Evaluation(bench, references, measured)
-    about = {"anatomy": anatomy, "seeds": list(seeds), "recipe": asdict(base)}
-    write_json(out / "results.json", about | evaluation.record())
-    write_text(out / "results.txt", "\n".join(map(str, evaluation.tables())))
-    write_report(out / "report.html", evaluation, curves, about)
-    return evaluation
+        evaluation = Evaluation(bench, references, measured)
+        about = {"anatomy": anatomy, "seeds": list(seeds), "recipe": asdict(base)}
+        write_json(out / "results.json", about | evaluation.record())
+        write_text(out / "results.txt", "\n".join(map(str, evaluation.tables())))
+        write_report(out / "report.html", evaluation, curves, about)
+        return evaluation

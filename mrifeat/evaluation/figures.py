@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mrifeat._core.canvas import label_row, panels, show
+from mrifeat._core.text import printable
 from mrifeat.evaluation.landscape import SPAN
 from mrifeat.evaluation.results import Evaluation
 
@@ -36,8 +37,8 @@ def decoded_figure(evaluation: Evaluation) -> Figure:
     return figure
 
 
-def landscapes_figure(evaluation: Evaluation) -> Figure:
-    """Each encoder's loss landscape as a surface, all on one scale."""
+def landscapes_figure(evaluation: Evaluation, *, names: bool = True) -> Figure:
+    """Each encoder's loss landscape as a surface, all on one scale. Without `names`, the encoders are numbered."""
     surfaces = {name: measured.pictures["landscape"].numpy() for name, measured in evaluation.encoders.items()}
     top = max(float(surface.max()) for surface in surfaces.values()) or 1.0
     n_columns = min(len(surfaces), 4)
@@ -51,5 +52,6 @@ def landscapes_figure(evaluation: Evaluation) -> Figure:
         axes.set(zlim=(0, top), xticks=(-SPAN, 0, SPAN), yticks=(-SPAN, 0, SPAN))
         axes.tick_params(labelsize=7, pad=0)
         roughness = evaluation.encoders[name].metrics["roughness"].mean
-        axes.set_title(f"{name}\nroughness {roughness:.3f}", fontsize=9, parse_math=False)
+        title = printable(name) if names else f"encoder {number}"
+        axes.set_title(f"{title}\nroughness {roughness:.3f}", fontsize=9, parse_math=False)
     return figure

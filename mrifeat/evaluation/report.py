@@ -38,7 +38,7 @@ def write_report(
     figures = {
         "Training curves": curves_figure(curves),
         "Decoded patches": decoded_figure(evaluation),
-        "Nearest neighbours from other subjects": neighbours_figure(_neighbours(evaluation)),
+        "Nearest neighbours from other subjects": neighbours_figure(_neighbours(evaluation), names=True),
     }
     if "landscape" in next(iter(evaluation.encoders.values())).pictures:
         figures["Loss landscapes"] = landscapes_figure(evaluation)
@@ -46,7 +46,6 @@ def write_report(
     page = environment.get_template("report.html").render(
         tables=evaluation.tables(),
         figures={title: _inline(figure) for title, figure in figures.items()},
-        files=sorted({Path(origin.file).name for origin in evaluation.bench.patches.origins}),
         **about,
         **evaluation.record(),
     )

@@ -3,21 +3,30 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.errors import require
+from mrifeat._core.limits import check_limits
 from mrifeat._core.paths import PathLike, as_paths, short_names
 from mrifeat._core.tables import Table
-from mrifeat.adaptation.workflow import adapted_on
-from mrifeat.encoder.model import Encoder, as_encoder
+from mrifeat.encoder.history import Seen
+from mrifeat.encoder.model import Encoder, as_encoder, seen_by
 from mrifeat.evaluation.bench import Bench, Measured
 from mrifeat.patches.selection import Data, Selection, collect_patches
+from mrifeat.scans.identity import linked_marks
 from mrifeat.scans.options import ReadOptions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 logger = logging.getLogger(__name__)
 
 _PER_SLICE = 100
+_UNKNOWN = (
+    "Whom {} was adapted on is not known, since its run.json (or its anchor's) is missing: they may be among these."
+)
 _TABLES = {
     "Decoding error and energies (lower is better)": {
         "decoder_nrmse": "decoder NRMSE",
@@ -58,11 +67,26 @@ class Evaluation:
         bench: the held-out patches.
         references: what PCA and the mean patch reach on them.
         encoders: each one's results, by name.
+        notes: warnings, such as that an encoder may have seen these subjects.
     """
 
     bench: Bench
     references: Measured
     encoders: dict[str, Measured]
+    notes: Sequence[str] = ()
+
+    def landscapes(self, *, names: bool = False) -> "Figure":
+        """Draw each encoder's loss landscape, if those were measured.
+
+        Args:
+            names: title each with its name, which may be a path, and not its number.
+
+        Returns:
+            A matplotlib figure.
+        """
+        from mrifeat.evaluation.figures import landscapes_figure  # matplotlib is slow to import
+
+        return landscapes_figure(self, names=names)
 
     def tables(self) -> list[Table]:
         """The results, with 95% intervals over subjects.
@@ -94,6 +118,7 @@ class Evaluation:
         """
         return {
             "n_subjects": len(self.bench.patches.subjects),
+            "notes": list(self.notes),
             "n_patches": len(self.bench.patches),
             "references": self.references.metrics,
             "encoders": {name: measured.metrics for name, measured in self.encoders.items()},
@@ -102,7 +127,7 @@ class Evaluation:
 
 def held_out_bench(
     data: Data,
-    exclude: Collection[str],
+    seen: Collection[Seen],
     *,
     anatomy: str | None = None,
     subjects: int = 50,
@@ -110,9 +135,12 @@ def held_out_bench(
     options: ReadOptions | None = None,
     device: DeviceLike = None,
 ) -> Bench:
-    """A bench of `data` (under a root, its `val` folders) without the subjects that `exclude` names."""
+    """A bench of `data` (under a root, its `val` folders) without the subjects that were `seen`."""
     device = choose_device(device)
     require(subjects >= 2 and patches >= 4, f"got {subjects} subjects and {patches} patches: too few to evaluate")
+    check_limits({"patches": patches})
+    marks = {mark for own in seen for mark in own.marks}
+    exclude = marks | linked_marks(options, marks, {Path(file) for own in seen for file in own.files})
     selection = Selection(
         subjects=subjects,
         patches_per_slice=max(_PER_SLICE, patches // (10 * subjects)),
@@ -139,7 +167,7 @@ def evaluate(
     options: ReadOptions | None = None,
     device: DeviceLike = None,
 ) -> Evaluation:
-    """Measure encoders on subjects that none of them was adapted on, as far as a `run.json` beside each tells.
+    """Measure encoders on subjects that none of them was adapted on, which a stored one's `run.json` tells.
 
     Args:
         encoders: one, several files, or encoders by name.
@@ -161,7 +189,10 @@ def evaluate(
         require(paths, "got no encoder: pass an encoder.safetensors")
         encoders = dict(zip(short_names(paths), paths, strict=True))
     loaded = {name: as_encoder(encoder) for name, encoder in encoders.items()}
-    seen = {name for encoder in encoders.values() for name in adapted_on(encoder)}
-    bench = held_out_bench(data, seen, subjects=subjects, patches=patches, options=options, device=device)
+    seen = {name: seen_by(encoder) for name, encoder in loaded.items()}
+    notes = [_UNKNOWN.format(name) for name, own in seen.items() if not own.is_complete]
+    for note in notes:
+        logger.warning(note)
+    bench = held_out_bench(data, seen.values(), subjects=subjects, patches=patches, options=options, device=device)
     measured = {name: bench.measure(encoder, quick=quick, landscape=landscape) for name, encoder in loaded.items()}
-    return Evaluation(bench, bench.references(quick=quick), measured)
+    return Evaluation(bench, bench.references(quick=quick), measured, notes)

@@ -1,7 +1,6 @@
 """What was read: slices with their patch boxes."""
 
 import math
-from pathlib import Path
 
 from matplotlib.figure import Figure
 
@@ -12,15 +11,20 @@ from mrifeat.patches.tissue import PATCH_SIZE
 _COLUMNS = 4
 
 
-def patches_figure(patches: PatchSet) -> Figure:
+def patches_figure(patches: PatchSet, titles: list[str]) -> Figure:
     """The magnitude of each slice with its patches outlined, and its phase below it."""
     count = len(patches.origins)
-    figure, grid = panels(2 * math.ceil(count / _COLUMNS), min(count, _COLUMNS), size=2.6)
+    figure, grid = panels(2 * math.ceil(count / _COLUMNS), min(count, _COLUMNS), size=2.6, right=0.6)
     for index, origin in enumerate(patches.origins):
         row, column = divmod(index, _COLUMNS)
         image = patches.image(index)
-        show(grid[2 * row, column], image.abs(), Path(origin.file).name[-40:], peak=float(image.abs().quantile(0.999)))
-        show_phase(grid[2 * row + 1, column], image, f"slice {origin.slice}, phase")
+        show(grid[2 * row, column], image.abs(), titles[index], peak=float(image.abs().quantile(0.999)))
+        show_phase(
+            grid[2 * row + 1, column],
+            image,
+            f"slice {origin.slice}, phase",
+            bar=column == _COLUMNS - 1 or index == count - 1,
+        )
         for _, top, left in patches.positions[patches.positions[:, 0] == index].tolist():
             box(grid[2 * row, column], top, left, PATCH_SIZE)
     return figure

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import Paths, as_paths, short_names
 from mrifeat._core.storage import is_safetensors
 from mrifeat._core.tables import Table
@@ -10,6 +12,9 @@ from mrifeat.patches.patchset import PatchSet, short_subject
 from mrifeat.patches.selection import Cut, cut_file
 from mrifeat.scans.discovery import find_scans
 from mrifeat.scans.options import ReadOptions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _DRAWN = 8
 
@@ -51,6 +56,23 @@ class Inspection:
     files: list[FileReport]
     examples: PatchSet | None
 
+    def figure(self, *, names: bool = False) -> "Figure":
+        """Draw the magnitude, the phase and the patches of each of the `examples`.
+
+        Args:
+            names: title each with its file's name, which may identify a patient, and not its row in `table`.
+
+        Returns:
+            A matplotlib figure.
+        """
+        from mrifeat.patches.figure import patches_figure  # matplotlib is slow to import
+
+        if self.examples is None:
+            raise InputError("there is no usable scan to draw")
+        rows = {Path(file.file).absolute(): number for number, file in enumerate(self.files, 1)}
+        files = [Path(origin.file).absolute() for origin in self.examples.origins]
+        return patches_figure(self.examples, [file.name[-40:] if names else f"file {rows[file]}" for file in files])
+
     def table(self) -> Table:
         """A row for each file.
 
@@ -72,7 +94,8 @@ class Inspection:
         usable = [file for file in self.files if not file.skipped]
         subjects = {file.subject for file in usable}
         title = f"{len(usable)} usable file(s) of {len(subjects)} subject(s), {len(rows) - len(usable)} skipped"
-        return Table(title, ["file", "subject", "acquisition", "shape", "coils", "pixel (mm)", "remarks"], rows)
+        columns = ["", "file", "subject", "acquisition", "shape", "coils", "pixel (mm)", "remarks"]
+        return Table(title, columns, [[str(number), *row] for number, row in enumerate(rows, 1)])
 
 
 def _inspect_saved(patches: PatchSet) -> Inspection:
@@ -102,6 +125,7 @@ def inspect_scans(
         A report for each file.
     """
     paths = as_paths(paths)
+    require(slices >= 1, f"got slices = {slices}: it must be at least 1")
     if len(paths) == 1 and is_safetensors(paths[0]):
         return _inspect_saved(PatchSet.load(paths[0]))
     found = find_scans(paths, anatomy=anatomy, options=options)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -101,13 +102,18 @@ class PatchSet:
         Returns:
             Their patches in order.
         """
-        parts = list(parts)
-        positions, n_slices = [], 0
-        for part in parts:
-            positions.append(part.positions + torch.tensor([n_slices, 0, 0]))
-            n_slices += len(part.origins)
-        pixels, shapes = torch.cat([part.pixels for part in parts]), torch.cat([part.shapes for part in parts])
-        return cls(pixels, shapes, tuple(origin for part in parts for origin in part.origins), torch.cat(positions))
+        first = next(parts := iter(parts))
+        if (second := next(parts, None)) is None:
+            return first
+        # A bytearray grows in place, so parts that are streamed are never held twice.
+        pixels, shapes, positions, origins = bytearray(), [], [], list[Origin]()
+        for part in chain([first, second], parts):
+            pixels += part.pixels.cpu().contiguous().view(torch.uint8).numpy().data
+            shapes.append(part.shapes.cpu())
+            positions.append(part.positions.cpu() + torch.tensor([len(origins), 0, 0]))
+            origins += part.origins
+        joined = torch.frombuffer(pixels, dtype=first.pixels.dtype)
+        return cls(joined, torch.cat(shapes), tuple(origins), torch.cat(positions)).to(first.pixels.device)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -190,14 +196,28 @@ class PatchSet:
     def _tensors(self) -> dict[str, Tensor]:
         return {"pixels": torch.view_as_real(self.pixels), "shapes": self.shapes, "positions": self.positions}
 
-    def fingerprint(self) -> str:
-        """Identifies the patches wherever their files lie. Rounding between machines does not change it.
+    def layout_fingerprint(self) -> str:
+        """Identify where the patches lie in their slices, whatever those show.
 
         Returns:
             Twelve hexadecimal characters.
         """
         slices = [origin.slice for origin in self.origins]
         return digest({"shapes": self.shapes, "positions": self.positions}, slices)
+
+    def fingerprint(self) -> str:
+        """Identify the patches by their content, wherever their files lie.
+
+        Coil combination rounds differently on other machines, so a slice counts by the checksum of its stored data, and
+        the pixels by two rounded statistics.
+
+        Returns:
+            Twelve hexadecimal characters.
+        """
+        slices = [origin.checksum or digest({"": self.image(index)}) for index, origin in enumerate(self.origins)]
+        sample = self.pixels[:: len(self.pixels) // 2**20 | 1].cpu().to(torch.complex128)
+        statistics = [f"{float(values.abs().mean()):.3g}" for values in (sample, sample.diff())]
+        return digest({}, [self.layout_fingerprint(), slices, statistics])
 
     def save(self, path: PathLike) -> None:
         """Write the set atomically. The file holds patient images.

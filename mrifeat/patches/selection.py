@@ -2,30 +2,35 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mrifeat._core.errors import InputError, require
+from mrifeat._core.limits import check_limits
 from mrifeat._core.paths import Paths, as_paths
-from mrifeat._core.ranks import shared_map
+from mrifeat._core.ranks import shared_map, world_size
 from mrifeat._core.storage import digest, is_safetensors
 from mrifeat.patches.patchset import Origin, PatchSet
 from mrifeat.patches.tissue import check_anatomy
 from mrifeat.scans.discovery import Found, find_scans
 from mrifeat.scans.folders import Split
+from mrifeat.scans.identity import file_marks, linked_marks
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.scan import Scan, ScanError, ScanFile, reading
 
 logger = logging.getLogger(__name__)
 
 Data = Paths | Tensor | PatchSet
+Converted = TypeVar("Converted")
+
+_SHARE = 64  # slices of a saved set that are converted at once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +45,7 @@ class Selection:
         seed: decides the subjects and the patches.
         split: which split folders to take from under a root.
         anatomy: leave out files that are plainly another anatomy.
-        exclude: subjects to leave out, by name or by the checksum of any of their slices.
+        exclude: subjects to leave out, by name, by the checksum of any of their slices, or by `Account.marks`.
         options: how to read formats that do not describe themselves.
     """
 
@@ -59,6 +64,7 @@ class Selection:
             value = getattr(self, name)
             require(value is None or value >= 1, f"got {name} = {value}: it must be at least 1")
         require(self.seed >= 0, f"got seed = {self.seed}: it must not be negative")
+        check_limits(vars(self))
 
 
 @dataclass
@@ -82,6 +88,20 @@ class Account:
             logger.info("Left out %d subject(s) that an encoder was adapted on.", len(self.excluded))
         for note, count in self.notes.items():
             logger.info("%d file(s): %s.", count, note)
+
+    def marks(self, patches: PatchSet, options: ReadOptions | None = None) -> list[str]:
+        """Whatever else tells the subjects of `patches`, besides their names and checksums.
+
+        Args:
+            patches: what was cut.
+            options: what it was read with.
+
+        Returns:
+            The ids that their files give, and the files that a CSV of subjects gives them.
+        """
+        own = {file.own_subject for file in self.found.files if file.subject in patches.subjects}
+        files = {Path(origin.file) for origin in patches.origins}
+        return sorted((own | linked_marks(options, patches.subjects, files)) - set(patches.subjects))
 
     def summary(self, patches: PatchSet) -> dict[str, Any]:
         """The record for `run.json`. It names subjects and files.
@@ -143,25 +163,41 @@ def _cut_subject(files: list[ScanFile], selection: Selection, number: int) -> li
     return results
 
 
-def _cut_scans(paths: list[Path], selection: Selection, account: Account) -> Iterator[PatchSet]:
+def _is_excluded(file: ScanFile, exclude: set[str]) -> bool:
+    return bool(exclude) and not exclude.isdisjoint({file.subject, file.own_subject, *file_marks(file.path)})
+
+
+def _cut_scans(
+    paths: list[Path], selection: Selection, account: Account, convert: Callable[[PatchSet], Converted]
+) -> Iterator[Converted]:
     found = find_scans(paths, split=selection.split, anatomy=selection.anatomy, options=selection.options)
-    account.found = found
-    groups = found.by_subject()
-    account.excluded |= groups.keys() & set(selection.exclude)
-    waiting = [(n, files) for n, (subject, files) in enumerate(groups.items()) if subject not in account.excluded]
+    account.found, groups, exclude = found, found.by_subject(), set(selection.exclude)
+    account.excluded |= {file.subject for file in found.files if _is_excluded(file, exclude)}
+    waiting = [(number, subject) for number, subject in enumerate(groups) if subject not in account.excluded]
     wanted = selection.subjects or len(waiting)
     if wanted < len(waiting):
         waiting = [waiting[index] for index in np.random.default_rng(selection.seed).permutation(len(waiting))]
+
+    def read(job: tuple[int, str]) -> list[tuple[Converted, tuple[str, ...]] | ScanError] | None:
+        """A subject's files, converted by the process that read them, or None if a checksum excludes the subject."""
+        results = _cut_subject(groups[job[1]], selection, job[0])
+        if any(origin.checksum in exclude for own in results if isinstance(own, Cut) for origin in own.patches.origins):
+            return None
+        return [(convert(own.patches), own.notes) if isinstance(own, Cut) else own for own in results]
+
     while wanted and waiting:
         batch, waiting = waiting[:wanted], waiting[wanted:]
-        for results in shared_map(lambda job: _cut_subject(job[1], selection, job[0]), batch):
-            wanted -= any(isinstance(result, Cut) for result in results)
+        for (_, subject), results in zip(batch, shared_map(read, batch), strict=True):
+            if results is None:
+                account.excluded.add(subject)
+                continue
+            wanted -= any(not isinstance(result, ScanError) for result in results)
             for result in results:
                 if isinstance(result, ScanError):
                     found.skipped.append(result)
                 else:
-                    account.notes.update(result.notes)
-                    yield result.patches
+                    account.notes.update(result[1])
+                    yield result[0]
 
 
 def _cut_tensor(images: Tensor, selection: Selection) -> Iterator[PatchSet]:
@@ -184,30 +220,59 @@ def _cut_tensor(images: Tensor, selection: Selection) -> Iterator[PatchSet]:
 
 def _without(sets: Iterable[PatchSet], exclude: Collection[str], account: Account) -> Iterator[PatchSet]:
     for patches in sets:
-        account.excluded |= {o.subject for o in patches.origins if o.subject in exclude or o.checksum in exclude}
+        for origin in patches.origins if exclude else ():
+            if any(mark in exclude for mark in (origin.subject, origin.checksum, *file_marks(Path(origin.file)))):
+                account.excluded.add(origin.subject)
         kept = torch.tensor([subject not in account.excluded for subject in patches.subjects])[patches.subject_ids]
         if kept.any():
             yield patches if kept.all() else patches.select(kept)
 
 
-def stream_patches(data: Data, selection: Selection, account: Account) -> Iterator[PatchSet]:
-    """The patches of `data`, a file at a time. `account` fills as they come."""
+def _in_shares(patches: PatchSet, convert: Callable[[PatchSet], Converted]) -> Iterator[Converted]:
+    """Convert a set that every process holds, a few slices at a time."""
+    size = min(_SHARE, -(-len(patches.origins) // world_size()))
+    shares = patches.positions[:, 0] // size
+    return shared_map(lambda share: convert(patches.select(shares == share)), shares.unique().tolist())
+
+
+def _stream(
+    data: Data,
+    selection: Selection,
+    account: Account,
+    of_file: Callable[[PatchSet], Converted],
+    of_set: Callable[[PatchSet], Iterable[Converted]],
+) -> Iterator[Converted]:
+    sets: Iterable[PatchSet]
+    scans: list[Path] | None = None
     if isinstance(data, np.ndarray | Tensor):
-        yield from _cut_tensor(torch.as_tensor(data), selection)
-        return
-    paths = [] if isinstance(data, PatchSet) else as_paths(data)
-    saved = [path for path in paths if is_safetensors(path)]
-    scans = [path for path in paths if path not in saved]
-    streams: list[Iterable[PatchSet]] = [[data] if isinstance(data, PatchSet) else map(PatchSet.load, saved)]
-    if scans or not (saved or isinstance(data, PatchSet)):
-        streams.append(_cut_scans(scans, selection, account))
+        sets = _cut_tensor(torch.as_tensor(data), selection)
+    elif isinstance(data, PatchSet):
+        sets = [data]
+    else:
+        paths = as_paths(data)
+        saved = [path for path in paths if is_safetensors(path)]
+        sets, others = map(PatchSet.load, saved), [path for path in paths if path not in saved]
+        scans = others if others or not saved else None
+    from_sets = chain.from_iterable(map(of_set, _without(sets, set(selection.exclude), account)))
     empty = True
-    for patches in _without(chain(*streams), set(selection.exclude), account):
+    for converted in chain(from_sets, () if scans is None else _cut_scans(scans, selection, account, of_file)):
         empty = False
-        yield patches
+        yield converted
     if empty:
         require(not account.excluded, "every subject here was used to adapt an encoder: pass scans of other subjects")
         account.found.nothing_usable()
+
+
+def stream_patches(data: Data, selection: Selection, account: Account) -> Iterator[PatchSet]:
+    """The patches of `data`, a file at a time. `account` fills as they come."""
+    return _stream(data, selection, account, lambda patches: patches, lambda patches: [patches])
+
+
+def stream_converted(
+    data: Data, selection: Selection, account: Account, convert: Callable[[PatchSet], Converted]
+) -> Iterator[Converted]:
+    """`convert` of each part of `data`. Processes share the parts out, and send each other only the results."""
+    return _stream(data, selection, account, convert, lambda patches: _in_shares(patches, convert))
 
 
 def collect_patches(data: Data, selection: Selection | None = None, *, quiet: bool = False) -> tuple[PatchSet, Account]:

@@ -10,13 +10,15 @@ import numpy as np
 
 from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.errors import require
+from mrifeat._core.limits import check_limits
+from mrifeat._core.outputs import Output, reserved
 from mrifeat._core.paths import PathLike, Paths, as_path, as_paths
-from mrifeat._core.storage import is_safetensors, prepare_file, write_json
+from mrifeat._core.storage import is_safetensors, write_json
 from mrifeat._core.tables import write_csv
 from mrifeat.encoder.model import Encoder, as_encoder
 from mrifeat.patches.patchset import Origin, PatchSet
 from mrifeat.patches.selection import Account, Selection, stream_patches
-from mrifeat.probing.estimator import ProjectAndProbe
+from mrifeat.probing.estimator import FORMAT, ProjectAndProbe
 from mrifeat.probing.study import Labelled, Study, run_study
 from mrifeat.scans.discovery import name_subjects
 from mrifeat.scans.folders import list_scans
@@ -27,6 +29,8 @@ from mrifeat.scans.source import Array
 logger = logging.getLogger(__name__)
 
 _MOST_PER_CLASS = 1024
+PREDICTIONS = Output("table of labels", (".csv",))  # users correct these, so even its own is not replaced unasked
+_OUTPUTS = {"probe.safetensors": FORMAT.output, "results.json": Output("study"), "accuracy.png": Output("figure")}
 
 
 class Embedded(NamedTuple):
@@ -96,7 +100,37 @@ def _write_study(study: Study, folder: Path) -> None:
     from mrifeat.probing.figure import study_figure
 
     write_json(folder / "results.json", study)
-    save_figure(study_figure(study), folder / "accuracy.png")
+    save_figure(study_figure(study), folder / "accuracy.png", "probe")
+
+
+def _study_and_fit(
+    encoder: Encoder,
+    source: Paths,
+    target: Paths,
+    labels: PathLike | None,
+    seeds: int,
+    options: ReadOptions | None,
+    device: DeviceLike,
+) -> tuple[Study, ProjectAndProbe]:
+    files = list(dict.fromkeys(_files(source) + _files(target)))
+    sheet = None if labels is None else read_sheet(labels, "label", files)
+    subjects = name_subjects(files, options)
+    in_target = [file.renamed(subjects) for file in _embed_files(encoder, target, options, device)]
+    few = _label(in_target, sheet, "target")
+    seen = {mark for file in in_target for origin in file.slices for mark in (origin.subject, origin.checksum)}
+    in_source = [file.renamed(subjects) for file in _embed_files(encoder, source, options, device)]
+    apart = [file for file in in_source if not any({o.subject, o.checksum} & seen for o in file.slices)]
+    require(apart, "every source subject is in the target too: pass different subjects")
+    if len(apart) < len(in_source):
+        logger.warning("Left out %d source file(s) of subjects that are in the target.", len(in_source) - len(apart))
+    rng = np.random.default_rng(0)
+    many = _label(apart, sheet, "source").draw(8 * _MOST_PER_CLASS, rng)
+    study = run_study(many, few, seeds=seeds)
+    few = few.draw(_MOST_PER_CLASS, rng)
+    probe = ProjectAndProbe(random_state=0).project(many.features, many.labels)
+    probe.fit(few.features, few.labels, groups=few.subjects)
+    probe.encoder_ = encoder.fingerprint()
+    return study, probe
 
 
 def probe_scans(
@@ -122,7 +156,7 @@ def probe_scans(
         seeds: how many splits of the target's subjects to measure on.
         out: a folder for `probe.safetensors`, `results.json` and `accuracy.png`. None writes nothing.
         predict: new scans to label, into `predictions.csv` in that folder.
-        overwrite: replace the probe in that folder.
+        overwrite: replace those files.
         options: how to read formats that do not describe themselves.
         device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
 
@@ -130,34 +164,21 @@ def probe_scans(
         The accuracies, and the fitted probe.
     """
     require(out is not None or not predict, "predict needs a folder for its table: pass out")
-    probe_file = None if out is None else prepare_file(as_path(out) / "probe.safetensors", overwrite=overwrite)
-    if predict:
-        list_scans(predict)  # a wrong path fails now, and not after the study
-    encoder = as_encoder(encoder)
-    files = list(dict.fromkeys(_files(source) + _files(target)))
-    sheet = None if labels is None else read_sheet(labels, "label", files)
-    subjects = name_subjects(files, options)
-    in_target = [file.renamed(subjects) for file in _embed_files(encoder, target, options, device)]
-    few = _label(in_target, sheet, "target")
-    seen = {mark for file in in_target for origin in file.slices for mark in (origin.subject, origin.checksum)}
-    in_source = [file.renamed(subjects) for file in _embed_files(encoder, source, options, device)]
-    apart = [file for file in in_source if not any({o.subject, o.checksum} & seen for o in file.slices)]
-    require(apart, "every source subject is in the target too: pass different subjects")
-    if len(apart) < len(in_source):
-        logger.warning("Left out %d source file(s) of subjects that are in the target.", len(in_source) - len(apart))
-    rng = np.random.default_rng(0)
-    many = _label(apart, sheet, "source").draw(8 * _MOST_PER_CLASS, rng)
-    study = run_study(many, few, seeds=seeds)
-    few = few.draw(_MOST_PER_CLASS, rng)
-    probe = ProjectAndProbe(random_state=0).project(many.features, many.labels)
-    probe.fit(few.features, few.labels, groups=few.subjects)
-    probe.encoder_ = encoder.fingerprint()
-    if probe_file:
-        probe.save(probe_file)
-        _write_study(study, probe_file.parent)
+    check_limits({"seeds": seeds})
+    folder = None if out is None else as_path(out)
+    kinds = _OUTPUTS | ({"predictions.csv": PREDICTIONS} if predict else {})
+    outputs = [(folder and folder / name, kind) for name, kind in kinds.items()]
+    with reserved(outputs, overwrite=overwrite, inputs=[labels, options and options.subjects]):
         if predict:
+            list_scans(predict)  # a wrong path fails now, and not after the study
+        encoder = as_encoder(encoder)
+        study, probe = _study_and_fit(encoder, source, target, labels, seeds, options, device)
+        if folder:
+            probe.save(folder / "probe.safetensors")
+            _write_study(study, folder)
+        if folder and predict:
             predictions = label_scans(encoder, probe, predict, options=options, device=device)
-            write_csv(probe_file.with_name("predictions.csv"), Prediction._fields, predictions)
+            write_csv(folder / "predictions.csv", Prediction._fields, predictions)
     return study, probe
 
 

@@ -21,6 +21,7 @@ _KEPT_ENERGY = 0.995
 _LOSS_SIGMA, _LOCAL_EXCESS, _PIXEL_EXCESS = 2.0, 5.0, 20.0
 _ROUGHNESS_MARGIN = 10.0  # correlated noise is smoother than its power says
 _NEGLIGIBLE_LOSS = 0.02  # of a pixel's power, so 1% of its magnitude
+_MAP_LOSS, _MAP_TISSUE = 0.025, 0.05  # of the power, and of the peak: from these on, maps are mended
 _ROUNDING = 1e-8  # of the peak's power
 
 _thread_pools = cache(ThreadpoolController)
@@ -115,6 +116,32 @@ def estimate_maps(
 
 def _power(images: Tensor) -> Tensor:
     return torch.view_as_real(images).square().sum(-1)
+
+
+def mend_maps(maps: Tensor, hybrid: Tensor, width: int) -> Tensor:
+    """Replace ESPIRiT's maps wherever they would lose tissue, as at a border that it touches or where it folds over.
+
+    There the maps become the low-resolution coil images themselves, at unit length and in the same phase.
+
+    Args:
+        maps: complex `(coils, H, W)`, of unit length.
+        hybrid: the data `(coils, H, W)`, in image space along rows and in k-space along columns.
+        width: how many of its central columns are fully sampled. No others are looked at.
+
+    Returns:
+        Maps of the same shape and length.
+    """
+    offsets = torch.arange(hybrid.shape[-1]) - hybrid.shape[-1] // 2
+    window = torch.cos(torch.pi * offsets / (width + 1)) * (offsets.abs() <= (width - 1) // 2)
+    coils = to_image(hybrid * window / (hybrid.abs().max() or 1), (-1,))
+    in_phase = coils * (maps.conj() * coils).sum(0).sgn().conj()
+    direct = torch.complex(*blur(torch.stack([in_phase.real, in_phase.imag]), _LOSS_SIGMA))
+    level = _power(direct).sum(0).sqrt()
+    direct = direct / level.clamp(min=1e-20)
+    lost = 1 - _power((maps.conj() * direct).sum(0))
+    share = (lost / _MAP_LOSS - 1).clamp(0, 1) * (level / (_MAP_TISSUE * level.max() + 1e-20) - 1).clamp(0, 1)
+    mended = maps + share * (direct - maps)
+    return torch.where(share > 0, mended * _power(mended).sum(0).rsqrt(), maps)
 
 
 def restore_lost_signal(combined: Tensor, coils: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import hashlib
 import operator
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -135,6 +135,21 @@ class ScanFile:
         """The height and width of its images."""
         return self.source.crop or self.source.shape[2:]
 
+    @property
+    def own_subject(self) -> str:
+        """The subject that the file itself gives, whatever a CSV of subjects says."""
+        return self.source.subject or str(self.path.resolve())
+
+    def fingerprint(self) -> str | None:
+        """Identify the scan by its content, wherever its file lies.
+
+        Returns:
+            The checksum of its middle slice, or None if that cannot be read.
+        """
+        with suppress(ScanError), reading(self.path):
+            return _checksum(next(self._slices(self.central(1))))
+        return None
+
     def central(self, count: int) -> range:
         """Find the middle slices.
 
@@ -185,7 +200,7 @@ class ScanFile:
             indices = self._indices(slices)
             images = torch.empty((len(indices), *self.image_shape), dtype=torch.complex64)
             for image, data in zip(images, self._slices(indices), strict=True):
-                checksums.append(hashlib.sha256(data.numpy().ravel()[::7].tobytes()).hexdigest()[:16])
+                checksums.append(_checksum(data))
                 if self.source.domain == "kspace":
                     sampling = classify_sampling(data)
                     require(sampling != "undersampled", UNDERSAMPLED)
@@ -238,6 +253,10 @@ class ScanFile:
         valid = chosen and all(-len(every) <= index < len(every) for index in chosen)
         require(valid, f"has slices 0 to {len(every) - 1}, but {slices} was asked for")
         return tuple(every[index] for index in chosen)
+
+
+def _checksum(data: Tensor) -> str:
+    return hashlib.sha256(data.numpy().ravel()[::7].tobytes()).hexdigest()[:16]
 
 
 def _finite(array: Array, what: str) -> Tensor:

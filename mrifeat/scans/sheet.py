@@ -40,6 +40,13 @@ def _rows(path: Path, column: str) -> list[tuple[int, str, str]]:
                 )
                 rows = []
                 for row in reader:
+                    # A note may span lines, but no file or value does, and no line of a note looks like a row.
+                    later = [line for cell in row for line in cell.strip().splitlines()[1:]]
+                    spanning = any("\n" in cell.strip() for index, cell in enumerate(row) if index in files + values)
+                    require(
+                        not spanning and not any(line.count(delimiter) >= max(files + values) for line in later),
+                        f"{path}, line {reader.line_num - len(later)}: a quote is not closed, and swallows later rows",
+                    )
                     cells = [_clean(cell) for cell in row] + [""] * len(header)
                     require(
                         not any(cells[len(header) :]),
@@ -51,18 +58,39 @@ def _rows(path: Path, column: str) -> list[tuple[int, str, str]]:
     raise InputError(f"{path} has no header row: name two columns 'file' and '{column}'")
 
 
+def endings(file: Path) -> set[tuple[str, ...]]:
+    """Every ending of a file's path, with and without its suffix, as a row's name is compared with them."""
+    found = set()
+    for path in (file.absolute(), file.resolve()):
+        for name in (path.name, scan_stem(path)):
+            parts = tuple(_clean(part).casefold() for part in (*path.parent.parts, name))
+            found |= {parts[start:] for start in range(len(parts))}
+    return found
+
+
 def _index(files: Sequence[Path]) -> dict[tuple[str, ...], list[Path]]:
-    """Each file under every ending of its path, with and without its suffix."""
     index: dict[tuple[str, ...], list[Path]] = {}
     for file in files:
-        keys = set()
-        for path in (file.absolute(), file.resolve()):
-            for name in (path.name, scan_stem(path)):
-                parts = tuple(_clean(part).casefold() for part in (*path.parent.parts, name))
-                keys |= {parts[start:] for start in range(len(parts))}
-        for key in keys:
-            index.setdefault(key, []).append(file)
+        for ending in endings(file):
+            index.setdefault(ending, []).append(file)
     return index
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return PurePosixPath(name.replace("\\", "/").casefold()).parts
+
+
+def _read(path: Path, column: str) -> list[tuple[int, str, str]]:
+    require(path.is_file(), f"{path} does not exist: check the path")
+    try:
+        return _rows(path, column)
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file ({error})") from error
+
+
+def listed_files(path: PathLike, column: str) -> list[tuple[tuple[str, ...], str]]:
+    """Each row's ending of a path and its value, whether or not such a file is at hand."""
+    return [(_parts(name), value) for _, name, value in _read(as_path(path), column) if name and value]
 
 
 def read_sheet(path: PathLike, column: str, files: Sequence[Path]) -> dict[Path, str]:
@@ -72,17 +100,12 @@ def read_sheet(path: PathLike, column: str, files: Sequence[Path]) -> dict[Path,
     spelling. Rows that match no file are logged.
     """
     path = as_path(path)
-    require(path.is_file(), f"{path} does not exist: check the path")
-    try:
-        rows = _rows(path, column)
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file ({error})") from error
-    index, unmatched = _index(files), []
+    rows, index, unmatched = _read(path, column), _index(files), []
     spellings: dict[str, str] = {}
     values: dict[Path, str] = {}
     for line, name, value in rows:
         where = f"{path}, line {line}"
-        matches = index.get(PurePosixPath(name.replace("\\", "/").casefold()).parts, [])
+        matches = index.get(_parts(name), [])
         if not matches:
             unmatched.append(f"line {line} ({name or 'no file name'})")
             continue

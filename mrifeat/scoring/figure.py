@@ -1,13 +1,13 @@
 """Reconstructions beside their target: the slice, a zoom, the error, and where structure was lost or invented."""
 
 import statistics
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 
-from mrifeat._core.canvas import ACCENT, FONT_SIZE, box, panels, show
+from mrifeat._core.canvas import ACCENT, FONT_SIZE, box, colour_bar, panels, show
 from mrifeat._core.errors import require
 from mrifeat.images.filters import blur
 from mrifeat.loss.spots import SUSPECT
@@ -53,12 +53,6 @@ def _worst(scores: "Scores", volume: str | int | None, slice: int | None) -> tup
     return max(spots, key=lambda found: found[1].score)
 
 
-def _colour_bar(figure: Figure, beside: Axes, image: AxesImage, label: str) -> None:
-    bar = figure.colorbar(image, cax=beside.inset_axes((1.04, 0.04, 0.05, 0.92)), extend="max")
-    bar.set_label(label, fontsize=FONT_SIZE)
-    bar.ax.tick_params(labelsize=FONT_SIZE - 1)
-
-
 def _caption(axes: Axes, text: str) -> None:
     backing = {"facecolor": "black", "alpha": 0.6, "linewidth": 0, "pad": 1.5}
     axes.text(
@@ -91,15 +85,16 @@ def scores_figure(
     title = f"target: {scores.volumes[number].name.name[-24:]}" if names else "target"
     columns = [(f"{title}, slice {index}", level)]
     for position, (name, own) in enumerate(images.predictions.items(), 1):
-        is_a_file = name.endswith(scores.sets[name][number].prediction.name)
-        label = f"set {position}" if is_a_file and not names else name[-32:]
+        # A folder of several volumes is named for a method. Any other path may be named for a patient.
+        is_private = isinstance(scores.volumes[number].predictions[name], Path) and len(scores.volumes) == 1
+        label = f"set {position}" if is_private and not names else Path(name).name[-32:]
         columns.append((label, own[index].abs() if own.is_complex() else own[index]))
     for (whole, zoomed), (label, image) in zip(grid[:2].T, columns, strict=True):
         grey = show(whole, image, label, peak=white)
         grey.set_clim(black, white)
         box(whole, top, left, size)
         show(zoomed, image[top : top + size, left : left + size], "zoom", peak=white).set_clim(black, white)
-    _colour_bar(figure, grid[0, -1], grey, "intensity")
+    colour_bar(grid[0, -1], grey, "intensity", extend="max")
 
     for (whole, _, error_axes, spot_axes), (name, error) in zip(grid[:, 1:].T, errors.items(), strict=True):
         values = scores.sets[name][number].slices[index]
@@ -109,14 +104,14 @@ def scores_figure(
         heat = scores.judge.spots(images.predictions[name], images)[index]
         shown_spots = show(spot_axes, heat, f"spots, at most {heat.max():.1f}", peak=1.5 * SUSPECT, colours="magma")
         box(spot_axes, top, left, size)
-    _colour_bar(figure, grid[2, -1], shown_error, "% of the target's white")
-    _colour_bar(figure, grid[3, -1], shown_spots, "× the usual error")
+    colour_bar(grid[2, -1], shown_error, "% of the target's white", extend="max")
+    colour_bar(grid[3, -1], shown_spots, "× the usual error", extend="max")
 
     # The target's column shows what there was to lose, and where each set is most in doubt.
     detail = (level - blur(level, _DETAIL_SIGMA)).abs() * (100 / white)
     show(grid[2, 0], detail, "the target's fine detail", peak=error_limit, colours="viridis")
     show(grid[3, 0], level, "each set's worst spot", peak=white).set_clim(black, white)
-    for own in scores.sets.values():
-        peak = own[number].peaks[index]
+    for results in scores.sets.values():
+        peak = results[number].peaks[index]
         grid[3, 0].scatter(peak.column, peak.row, s=120, facecolors="none", edgecolors=ACCENT, linewidths=0.8)
     return figure

@@ -167,8 +167,8 @@ class Judge:
         return self._measured(prediction, images)[1]
 
     def _measured(self, prediction: Tensor, images: Images) -> tuple[Tensor, Tensor]:
-        pair = (volume[None].to(self.device) for volume in (prediction, images.target))
-        distances, spots = self.distance.with_spots(*pair, mask=images.mask)
+        first, second = (volume[None].to(self.device) for volume in (prediction, images.target))
+        distances, spots = self.distance.with_spots(first, second, mask=images.mask)
         return distances[0].cpu(), spots[0].cpu()
 
     def score(self, volume: Volume) -> dict[str, VolumeScore]:
@@ -184,7 +184,7 @@ class Judge:
             slices = [{"distance": own, **sums.metrics(slice(n, n + 1))} for n, own in enumerate(distances.tolist())]
             heights, places = spots.flatten(1).max(1)
             peaks = [
-                Spot(index, *divmod(place, spots.shape[2]), height)
+                Spot(index, place // spots.shape[2], place % spots.shape[2], height)
                 for index, (place, height) in enumerate(zip(places.tolist(), heights.tolist(), strict=True))
             ]
             origin = volume.predictions[name]

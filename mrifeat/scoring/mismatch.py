@@ -19,8 +19,8 @@ def _unit_rows(volume: Tensor, like: Tensor) -> Tensor:
     """Each slice as a centred thumbnail of unit length. Resampling also brings other sizes to one grid."""
     size = [min(side, _THUMBNAIL) for side in like.shape[1:]]
     thumbnails = nn.functional.interpolate(volume[:, None], size, mode="bilinear", antialias=True).flatten(1)
-    centred = thumbnails - thumbnails.mean(1, keepdim=True)
-    return centred / centred.norm(dim=1, keepdim=True).clamp(min=1e-30)
+    centred: Tensor = thumbnails - thumbnails.mean(1, keepdim=True)
+    return nn.functional.normalize(centred, eps=1e-30)
 
 
 def _other_readings(prediction: Tensor, cropped: Tensor | None) -> Iterator[tuple[str, Tensor]]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from mrifeat._core.intervals import Estimate, holm
 from mrifeat._core.paths import PathLike
 from mrifeat._core.storage import write_text
-from mrifeat._core.tables import Table, to_latex, write_csv
+from mrifeat._core.tables import LATEX_TABLE, Table, csv_output, to_latex, write_csv
 from mrifeat.loss.metric import FeatureDistance
 from mrifeat.scoring.judge import Judge, Volume, VolumeScore
 
@@ -23,6 +23,10 @@ METRICS = {
     "hfen": ("HFEN", ".4f"),
     "phase_error": ("phase error (°)", ".2f"),
 }
+
+
+_VOLUME_COLUMNS, _SLICE_COLUMNS = ["set", "file", "subject"], ["slice", "spot", "spot_row", "spot_column", "factor"]
+TABLE = csv_output("table of scores", [*_VOLUME_COLUMNS, *METRICS, *_SLICE_COLUMNS])
 
 
 def _probability(value: float | None) -> str:
@@ -181,8 +185,7 @@ class Scores:
                 ]:
                     cells = [values[metric] for metric in self.metrics]
                     rows.append([name, v.prediction.name, v.subject, *cells, index, spot.score, *spot[1:3], v.factor])
-        columns = ["set", "file", "subject", *self.metrics, "slice", "spot", "spot_row", "spot_column", "factor"]
-        write_csv(path, columns, rows)
+        write_csv(path, [*_VOLUME_COLUMNS, *self.metrics, *_SLICE_COLUMNS], rows)
 
     def write_latex(self, path: PathLike) -> None:
         """Write the means and the paired differences as a table for `\\input`, which needs the booktabs package.
@@ -190,6 +193,7 @@ class Scores:
         Args:
             path: the file to write.
         """
+        LATEX_TABLE.check(path, overwrite=True)
         write_text(path, to_latex(self._summaries()))
 
     def figure(

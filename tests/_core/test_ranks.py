@@ -22,6 +22,7 @@ import os, signal, sys
 from pathlib import Path
 import mrifeat
 from mrifeat._core import loop
+from mrifeat.adaptation import start
 from recon.training import train
 
 root, weights, out, stage = map(Path, sys.argv[1:])
@@ -31,18 +32,33 @@ def die(done, *_):
     if stage.name == "kill" and done == 2 and mrifeat.rank() == 1:
         os.kill(os.getpid(), signal.SIGKILL)
 
+def stop(done, *_):
+    if done == 1 + mrifeat.rank():
+        signal.raise_signal(signal.SIGTERM)
+
 with mrifeat.process_group("cpu"):
+    # As on a GPU that nothing seeds: each process, and each start of the job, would fit another head.
+    if mrifeat.rank() == 1 or stage.name == "finish":
+        start.seeded = lambda seed: mrifeat.seeded(os.getpid())
     recipe = mrifeat.Recipe(**{recipe})
     options = dict(weights=weights, device="cpu", precision="float32", resume=True, progress=die)
     mrifeat.adapt(root, out=out / "adapt", config=recipe, **options)
     mrifeat.index(out / "adapt", root / "multicoil_train", out / "bank", device="cpu")
-    train([root], out / "recon", device="cpu", **{recon})
+    assert (out / "bank").exists()
+    loop.CHECKPOINT_SECONDS = 60
+    try:
+        train([root], out / "recon", device="cpu", progress=stop, **{recon})
+        sys.exit("it did not stop")
+    except KeyboardInterrupt:
+        assert (out / "recon/checkpoint.safetensors").exists()
+    mrifeat.barrier()
+    train([root], out / "recon", device="cpu", resume=True, **{recon})
 """
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory, root, weights):
-    """A job that lost a rank at step 2, and was started again."""
+    """A job that lost a rank at step 2 and was started again, and whose ranks later saw SIGTERM a step apart."""
     out = tmp_path_factory.mktemp("ranks")
     (out / "job.py").write_text(JOB.format(recipe=RECIPE, recon=RECON))
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]

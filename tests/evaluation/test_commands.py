@@ -39,7 +39,7 @@ def test_compare_writes_its_report_and_picks_up_where_it_stopped(
     assert first.status == 0
     page = (tmp_path / "out/report.html").read_text()
     assert page.count('src="data:image/png') == page.count("<img ") == 4
-    assert "&lt;img onerror=x&gt;" in page
+    assert "onerror=" not in page
     results = (tmp_path / "out/results.json").read_text()
     assert list(json.loads(results)["encoders"]) == ["unadapted", "finetune"]
 

@@ -1,6 +1,9 @@
 import json
+import multiprocessing
+import os
 import shutil
 import signal
+import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -109,7 +112,7 @@ def test_a_test_file_is_taken_as_it_is(trained, tmp_path):
 def test_apply_never_replaces_a_scan(command, root, tmp_path):
     scan = Path(shutil.copy(root / "multicoil_val/scan3.h5", tmp_path))
     before = scan.read_bytes()
-    assert "will not be replaced" in command("apply", "zero-filled", "--data", scan, "--out", ".", "--overwrite").err
+    assert "never replaced" in command("apply", "zero-filled", "--data", scan, "--out", ".", "--overwrite").err
     assert scan.read_bytes() == before
     arguments = "apply", "zero-filled", "--data", scan, "--out", "out"
     assert [command(*arguments, *more).status for more in ([], [], ["--overwrite"])] == [0, 1, 0]
@@ -130,3 +133,15 @@ def test_zero_filled_is_fastmris_and_the_phase_can_be_kept(trained, tmp_path):
     (plain,), (kept,) = (apply(trained, [scan], tmp_path / str(flag), complex=flag)[0] for flag in (False, True))
     np.testing.assert_allclose(np.abs(read(kept)), read(plain), rtol=1e-5)
     assert mrifeat.score(kept, scan).overall("a.h5")["phase_error"] < 5
+
+
+def test_sigterm_to_the_whole_job_saves_a_checkpoint(root, tmp_path):
+    def stop(done, *_):
+        if done == 2:
+            for process in (*multiprocessing.active_children(), multiprocessing.current_process()):
+                os.kill(process.pid, signal.SIGTERM)
+            time.sleep(0.3)
+
+    with pytest.raises(KeyboardInterrupt):
+        train([root], tmp_path, cascades=1, channels=4, layers=2, steps=9, workers=2, device="cpu", progress=stop)
+    assert (tmp_path / "checkpoint.safetensors").exists()

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from mrifeat import compress_coils, open_scan, read_scan
+from mrifeat import compress_coils, open_scan, read_scan, to_image
 from recon.applying import problems_of
 from recon.settings import Settings
 
-from factories import coil_maps, fft, head, noise, phantom, write_h5
+from factories import coil_maps, fft, head, noise, phantom, relative_error, write_h5
 
 
 def coil_images(kind, level):
@@ -28,6 +28,8 @@ def test_no_tissue_is_lost_where_a_pixel_has_two_sensitivities(tmp_path, kind):
     level = np.linalg.norm(coils, axis=0)
     for image in (read_scan(path).images[0], problem.truth(rss=False) * problem.scale):
         assert np.abs(image.abs().numpy() / level - 1)[level > 0.15 * level.max()].max() < 0.03
+    through_maps = (problem.maps.conj() * to_image(problem.data, (-1,))).sum(0) * problem.scale
+    assert relative_error(through_maps.abs(), level) < 0.03
 
 
 def test_elsewhere_the_noise_stays_below_the_root_sum_of_squares(tmp_path):

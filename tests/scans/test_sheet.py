@@ -20,7 +20,7 @@ def read(tmp_path, text):
         "file,label\na.h5,T1\né.nii.gz,T2\ny/c.h5,T1\n",
         "\ufeffFile;Label\r\na.h5;T1\r\né.nii.gz;T2\r\ny\\c.h5;T1\r\n;\r\n",
         "My labels, March\n\n,\n FILE , LABEL \n A.H5 , T1 \n\ne\u0301,T2\u00a0\n/data/y/c.h5,t1\0",
-        'sep=\t\nlabel\tnote\tfile name\nT1\t"x\ty"\ta.h5\nT2\t\t"é.nii.gz"\nT1\t\t./y/c.h5\nT1\t\ta.h5\n',
+        'sep=\t\nlabel\tnote\tfile name\nT1\t"x\ty\nz"\ta.h5\nT2\t\t"é.nii.gz"\nT1\t\t./y/c.h5\nT1\t\ta.h5\n',
     ],
 )
 def test_spreadsheet_habits_give_the_clean_result(tmp_path, text):
@@ -35,6 +35,8 @@ def test_spreadsheet_habits_give_the_clean_result(tmp_path, text):
         ("file,label\na.h5,T1\na.h5,T2\n", "line 3.*'T2' here and 'T1' above"),
         ("file,label\na.h5,\n", "has no label"),
         ("file,label\na.h5,T1,post\n", "more cells"),
+        ('file,label\na.h5,"T1\ny/c.h5,T2\n', "line 2: a quote is not closed"),
+        ('file,label,note\na.h5,T1,"5 mm\ny/c.h5,T2,\n', "line 2: a quote is not closed"),
         ("file,label\nz.h5,T1\n", r"no row.*z\.h5"),
         ("file,label\na.h5,T1\n".encode("utf-16"), "CSV UTF-8"),
     ],

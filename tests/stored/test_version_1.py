@@ -1,6 +1,7 @@
 """Files that commit 2478e9c wrote open whole, and give the results that they gave there."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from safetensors.torch import load_file
 
 import mrifeat
 from mrifeat import Encoder, MemoryBank, PatchSet, ProjectAndProbe, RunFolder
+from recon import problem
 from recon.applying import apply
 from recon.training import train
 
-from factories import relative_error
+from factories import images, relative_error
 
 ADAPTING = {"anchor": "grid.safetensors", "device": "cpu", "precision": "float32", "resume": True}
 TRAINING = {"init": Path("modl"), "steps": 3, "device": "cpu", "resume": True}
@@ -90,7 +92,16 @@ def test_a_banks_images_origins_and_encoder(patches, expected):
     assert (tuple(file.origins), file.positions.tolist()) == (patches.origins, patches.positions.tolist())
     assert relative_error(file.image(1), patches.image(1) / patches.image(1).abs().max()) < 0.01
     assert_embeds(file.encoder(), patches, expected["encoders"]["grid"]["embeddings"])
-    assert mrifeat.index("grid.safetensors", patches, "scans.bank", add=True).duplicate_slices == 2
+    assert mrifeat.index("grid.safetensors", patches, shutil.copy("scans.bank", "copy"), add=True).duplicate_slices == 2
+
+
+def test_a_bank_is_extended_into_the_current_version(patches, tmp_path):
+    old, path = MemoryBank.load("scans.bank"), shutil.copy("scans.bank", tmp_path)
+    mrifeat.index("grid.safetensors", images(1, 96), path, add=True)
+    new = MemoryBank.load(path)
+    assert (new.file.has_checksums, new.file.origins[:2], len(new.file.origins)) == (True, old.file.origins, 3)
+    assert torch.equal(new.features[: len(old)], old.features)
+    assert torch.equal(new.file.image(1), old.file.image(1))
 
 
 def test_a_probe(expected):
@@ -100,6 +111,14 @@ def test_a_probe(expected):
     np.testing.assert_allclose(probe.transform(features), expected["probe"]["projected"], atol=1e-12)
 
 
+@pytest.fixture
+def released_maps(monkeypatch):
+    """The scan's tissue touches its border, where the release's maps and targets lost a third of it."""
+    monkeypatch.setattr(problem, "mend_maps", lambda maps, *_: maps)
+    monkeypatch.setattr(problem, "restore_lost_signal", lambda combined, _: combined)
+
+
+@pytest.mark.usefixtures("released_maps")
 @pytest.mark.parametrize("model", ["modl", "varnet"])
 def test_a_reconstruction_network(model, tmp_path):
     (written,), _ = apply(Path(model), [Path("scans")], tmp_path, device="cpu")
@@ -107,6 +126,7 @@ def test_a_reconstruction_network(model, tmp_path):
         assert relative_error(now["reconstruction"], then["reconstruction"]) < 1e-3
 
 
+@pytest.mark.usefixtures("released_maps")
 def test_a_reconstructions_checkpoint_resumes(expected):
     losses = train([Path("scans")], Path("training"), **TRAINING)["losses"]
     np.testing.assert_allclose(losses, expected["reconstruction"]["losses"], rtol=5e-3)  # bfloat16, where there is any

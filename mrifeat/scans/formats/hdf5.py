@@ -1,6 +1,9 @@
-"""Reading from HDF5, which fastMRI, ISMRMRD and MATLAB 7.3 share."""
+"""HDF5, which fastMRI, ISMRMRD, MATLAB 7.3 and banks share."""
 
+import io
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -67,3 +70,41 @@ def text(value: Any) -> str | None:
         return None
     item = np.asarray(value).item()
     return (item.decode(errors="replace") if isinstance(item, bytes) else str(item)).strip() or None
+
+
+class _Forgiving(io.FileIO):
+    """A file that keeps the first failure to write from HDF5, which would crash on it."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        remaining = whole = memoryview(data).cast("B")
+        try:
+            while remaining and not self.failure:
+                remaining = remaining[super().write(remaining) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+
+@contextmanager
+def writing_hdf5(path: Path, mode: str = "w") -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    """Yield a file to write, and a function that raises any failure so far. The block's end calls that too."""
+
+    def check() -> None:
+        if stream.failure:
+            raise stream.failure
+
+    with _Forgiving(path, "r+") as stream:
+        try:
+            with h5py.File(stream, mode) as file:
+                yield file, check
+        finally:
+            check()

@@ -101,8 +101,8 @@ class _Readouts:
             place = self.columns[row], self.readout.positions(offsets)
             total[place] += data[:, kept].T if self.signs[row] > 0 else -data[:, kept].T
             count[place] += 1
-        total = total[:, :-1] / np.maximum(count[:, :-1], 1)
-        return (total if self.whitening is None else total @ self.whitening.T).transpose(2, 1, 0)
+        mean = total[:, :-1] / np.maximum(count[:, :-1], 1)
+        return (mean if self.whitening is None else mean @ self.whitening.T).transpose(2, 1, 0)
 
 
 def _group(file: h5py.File, key: str | None) -> h5py.Group:

@@ -22,7 +22,7 @@ class Axis(NamedTuple):
         """Places on the grid for samples at these `offsets` from the centre, with −1 for any that resampling drops."""
         positions = offsets + self.grid // 2
         if self.grid == self.encoded:  # k-space is periodic, so wrapping is exact and shifting would be a phase ramp
-            return positions % self.grid
+            return np.asarray(positions % self.grid)
         return np.where((positions >= 0) & (positions < self.grid), positions, -1)
 
 

@@ -41,7 +41,7 @@ def sidecar_of(path: Path) -> Sidecar:
 def typed_role(sidecar: Sidecar) -> Role | None:
     """What the DICOM image type says. Philips' enhanced files call magnitudes real too, so that comes last."""
     found = {_TYPES[word] for word in map(str, sidecar.get("ImageType", ())) if word in _TYPES}
-    return next((role for role in ("phase", "imaginary", "magnitude", "real") if role in found), None)  # type: ignore[misc]
+    return next((role for role in ("phase", "imaginary", "magnitude", "real") if role in found), None)
 
 
 def named_role(path: Path) -> tuple[Role, str]:

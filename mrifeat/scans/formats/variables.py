@@ -25,10 +25,10 @@ def variables_source(variables: Mapping[str, Stored], convention: Convention, op
     scans = {name: own for name, own in large.items() if not (own.is_boolean or _MASK.search(name.rpartition(".")[2]))}
     require(large, f"holds no image-sized array, only {listing}")
     if not scans and len(large) == 1 and len(variables) == 1:  # a file that is a mask
-        return replace(array_source(*large.values(), convention, options), not_anatomy="a mask")
+        return replace(array_source(large.popitem()[1], convention, options), not_anatomy="a mask")
     require(scans, f"holds only what seems to be a mask, {listing}: if that is wrong, name it with --key (key=)")
     if len(scans) == 1:
-        return array_source(*scans.values(), convention, options)
+        return array_source(scans.popitem()[1], convention, options)
     key = max(
         scans, key=lambda name: (not _SENSITIVITIES.search(name), scans[name].is_complex is True, scans[name].size)
     )

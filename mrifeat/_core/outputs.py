@@ -1,0 +1,125 @@
+"""What may be written over. Every command reserves its outputs here before it starts work.
+
+1. An input is never written over.
+2. A scan, or a stored file of another kind, is never replaced.
+3. A command may replace its own figure or table. Any other file needs `overwrite`.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mrifeat._core.choices import SCAN_SUFFIXES
+from mrifeat._core.errors import require
+from mrifeat._core.paths import PathLike, as_path
+from mrifeat._core.ranks import rank
+from mrifeat._core.writing import locked
+
+RECORD_NAME = "run.json"
+_START = 1024  # bytes that tell a file's format
+_LARGEST_OWN = 2**28  # bytes, of a figure, a table or a header
+
+
+def _hdf5_kind(path: Path) -> str | None:
+    import h5py
+
+    try:
+        with path.open("rb") as stream, h5py.File(stream) as file:
+            if "mrifeat" in file.attrs:
+                return str(json.loads(file.attrs["mrifeat"])["format"])
+            return "reconstruction" if list(file) == ["reconstruction"] else "scan"
+    except (OSError, KeyError, RuntimeError, ValueError):  # it is damaged, so its name decides
+        return None
+
+
+def stored_kind(path: Path) -> str | None:
+    """The kind of a scan or of a file that mrifeat stores, or None for any other file."""
+    with path.open("rb") as file:
+        start, kind = file.read(_START), None
+        if start[8:10] == b'{"':  # safetensors
+            header = start + file.read(min(int.from_bytes(start[:8], "little"), _LARGEST_OWN))
+            kind = (found := re.search(rb'"mrifeat":"\{\\"format\\": \\"([\w ]+)', header)) and found[1].decode()
+    if start.startswith(b"\x89HDF"):
+        kind = _hdf5_kind(path)
+    elif path.name == RECORD_NAME and b'"format_version"' in start:
+        kind = "run record"
+    is_scan = path.name.lower().endswith(SCAN_SUFFIXES) or start[128:132] == b"DICM"
+    return kind or ("scan" if is_scan else None)
+
+
+def _files_among(inputs: object) -> Iterator[Path]:
+    if isinstance(inputs, list | tuple):
+        for member in inputs:
+            yield from _files_among(member)
+    elif isinstance(inputs, str | os.PathLike) and as_path(inputs).exists():
+        yield as_path(inputs)
+
+
+def check_not_input(path: Path, inputs: Iterable[object]) -> None:
+    """Refuse to write `path` if it is, by any name, one of the paths among `inputs`."""
+    is_input = path.exists() and any(map(path.samefile, _files_among(list(inputs))))
+    require(not is_input, f"{path} is an input too, and is never written over: choose another output path")
+
+
+@dataclass(frozen=True)
+class Output:
+    """A kind of file that a command writes.
+
+    Attributes:
+        kind: its name. For a stored file, that of its `Format`.
+        suffixes: those that its name may end in. By default any.
+        is_own: tells from a file's bytes that the same command wrote it, so that it may be replaced unasked.
+    """
+
+    kind: str
+    suffixes: tuple[str, ...] = ()
+    is_own: Callable[[bytes], object] | None = None
+
+    def check(self, path: PathLike, *, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+        """Refuse a path at which something would be lost.
+
+        Args:
+            path: the file to write.
+            overwrite: the user has asked to replace what is there.
+            inputs: what the command reads: paths and lists of them. Anything else is ignored.
+        """
+        path = as_path(path)
+        named = not self.suffixes or path.suffix.lower() in self.suffixes
+        require(named, f"cannot write a {self.kind} to {path}: end its name in {', '.join(self.suffixes)}")
+        if not path.exists():
+            return
+        require(path.is_file(), f"{path} is a folder or a device: give a file name")
+        check_not_input(path, inputs)
+        found = stored_kind(path.resolve())
+        require(found in (None, self.kind), f"{path} holds a {found}, which is never replaced: choose another path")
+        require(
+            overwrite or (self.is_own and path.stat().st_size < _LARGEST_OWN and self.is_own(path.read_bytes())),
+            f"{path} exists: choose another path, or pass --overwrite (overwrite=True)",
+        )
+
+
+@contextmanager
+def reserved(
+    outputs: Iterable[tuple[PathLike | None, Output]], *, overwrite: bool, inputs: Iterable[object] = ()
+) -> Iterator[None]:
+    """Check a command's outputs, and keep other writers from them until the block ends.
+
+    Args:
+        outputs: each one's path, or None if it is not wanted, and its kind.
+        overwrite: the user has asked to replace what is there.
+        inputs: what the command reads: paths and lists of them. Anything else is ignored.
+
+    Yields:
+        Nothing.
+    """
+    wanted, inputs = [(path, output) for path, output in outputs if path is not None], list(inputs)
+    with ExitStack() as locks:
+        for path, output in wanted:
+            if rank() == 0:
+                locks.enter_context(locked(path, wait=False))
+            output.check(path, overwrite=overwrite, inputs=inputs)
+        yield
