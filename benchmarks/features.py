@@ -1,117 +1,151 @@
-"""The paper's comparison, the default recipe against it, and the ablation. Run it again to continue.
+"""The default recipe and the paper's methods, by their neighbours and by decoding. Run it again to continue.
 
-Needs `brain/`, `knee/` and `brain-complex/` under --data. On `brain`, the ablation uses the first half of the val
-subjects, on which the default recipe was tuned, and everything else uses the second half.
+Every encoder sees only `brain`'s ten train subjects. Needs `brain/`, `brain-contrasts/` and `tumours.npz` under --data.
 """
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import mrifeat
 from mrifeat import Estimate, Recipe, load_recipe
+from mrifeat.adaptation.recipe import METHODS
 from mrifeat.adaptation.workflow import training_selection
+from mrifeat.evaluation.neighbours import pixel_features
 from mrifeat.evaluation.results import Evaluation
 
 from harness import arguments, halves, record
+from tumours import tumours
 
 PATCHES = 5000
-PAPER_METHODS: dict[str, Any] = {
-    "brain": ["baseline", "finetune", "imix", "un-csg", "few-mix", "few-max"],
-    "knee": ["baseline", "finetune", "few-mix", "few-max"],
-    "brain-complex": ["finetune"],
-}
-DEFAULTS = {
+SEEDS = (0, 1, 2)
+COMPARED = {
+    "default": Recipe(),
     "unadapted": Recipe(steps=0),
-    "finetune": Recipe(method="finetune", epochs=14),  # as long as the default run takes
-    "few-max": Recipe(),
+    "ImageNet with PCA": Recipe(steps=0, head_start="pca"),
+    "layout": load_recipe("layout"),
 }
 ABLATION = {
-    "paper's encoder, untrained": load_recipe("paper", steps=0),
-    "+ aligned stem": Recipe(steps=0, head="mlp"),
-    "+ grid head from PCA": Recipe(steps=0, head_start="pca"),
-    "+ layout start": DEFAULTS["unadapted"],
-    "+ Few-Max": Recipe(layout_weight=0.0),
-    "+ layout term (the default)": DEFAULTS["few-max"],
+    **COMPARED,
+    "one view": Recipe(blends=1),
+    "+ the paper's terms": Recipe(paper_weight=0.1),
+    "the paper's terms alone": Recipe(damage=False),
+    "+ layout term": Recipe(layout_weight=3.0),
 }
 
 
-def _training(name: str, data: Path, runs: Path) -> Path:
-    path = runs / f"{name}.patches"
+def training_patches(data: Path, runs: Path) -> Path:
+    path = runs / "brain.patches"
     if not path.exists():
-        mrifeat.collect_patches(data / name, training_selection(Recipe(), None))[0].save(path)
+        mrifeat.collect_patches(data / "brain", training_selection(Recipe(), None))[0].save(path)
     return path
 
 
-def _held_out(name: str, data: Path) -> Any:
-    return halves(data / name)[1] if name == "brain" else data / name
-
-
-def _adapted(name: str, recipe: Recipe, data: Path, runs: Path, device: torch.device) -> Path:
-    """The run's folder. The default recipe's is named for the set, where the other benchmarks look for it."""
+def adapted(recipe: Recipe, data: Path, runs: Path, device: torch.device) -> Path:
+    """The run's folder. The default recipe's is `brain`, where the other benchmarks look, and it alone has a grain."""
     changes = "".join(f"-{key}={value}" for key, value in vars(recipe).items() if value != getattr(Recipe(), key))
-    out = runs / (name + changes)
-    mrifeat.adapt(_training(name, data, runs), name.split("-")[0], out=out, config=recipe, device=device, resume=True)
+    config = replace(recipe, grain_steps=0) if changes else recipe
+    out = runs / f"brain{changes}"
+    mrifeat.adapt(training_patches(data, runs), out=out, config=config, device=device, resume=True)
     return out
 
 
-def _cells(metrics: dict[str, Estimate]) -> dict[str, str]:
-    return {key: f"{estimate:.4f}" for key, estimate in metrics.items()}
+def _summary(evaluation: Evaluation, first: str) -> dict[str, Any]:
+    """Each subject's mean over the seeds, the seeds' own precision, and `first`'s paired lead over each other."""
+    runs: dict[str, list[dict[str, Estimate]]] = {}
+    for name, measured in evaluation.encoders.items():
+        runs.setdefault(name.partition("#")[0], []).append(measured.metrics)
+    metrics = {
+        name: {key: Estimate.of(np.mean([run[key].values for run in own], 0)) for key in own[0]}
+        for name, own in runs.items()
+    }
+    for other in [name for name in metrics if name != first]:
+        metrics[f"{first} − {other}"] = {key: own - metrics[other][key] for key, own in metrics[first].items()}
+    metrics["references"] = evaluation.references.metrics
+    cells: dict[str, Any] = {name: {key: f"{own:.3f}" for key, own in row.items()} for name, row in metrics.items()}
+    for name, own in runs.items():
+        cells[name]["by_seed"] = [round(run["precision_clean"].mean, 3) for run in own if "precision_clean" in run]
+    return cells
 
 
-def _summary(evaluation: Evaluation, *pairs: tuple[str, str]) -> dict[str, Any]:
-    metrics = {name: measured.metrics for name, measured in evaluation.encoders.items()}
-    for a, b in pairs:
-        metrics[f"{a} − {b}"] = {key: metrics[a][key] - metrics[b][key] for key in metrics[a]}
-    return {name: _cells(own) for name, own in (metrics | {"references": evaluation.references.metrics}).items()}
+def _folders(recipes: Mapping[str, Recipe], seeds: Sequence[int], *where: Any) -> dict[str, Path]:
+    return {
+        f"{name}#{seed}": adapted(replace(own, seed=seed), *where) for name, own in recipes.items() for seed in seeds
+    }
 
 
-def paper(name: str, data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
-    """100 epochs and three seeds on a GPU; otherwise 30 epochs and one."""
-    epochs, seeds = (100, [0, 1, 2]) if device.type == "cuda" else (30, [0])
-    evaluation = mrifeat.compare(
-        _training(name, data, runs),
-        name.split("-")[0],
-        runs / f"paper-{name}",
-        val=_held_out(name, data),
-        config=load_recipe("paper", epochs=epochs),
-        methods=PAPER_METHODS[name],
-        seeds=seeds,
-        landscape=name == "brain",
-        patches=PATCHES,
-        device=device,
+def _on_tumours(folders: Mapping[str, Path], split: str, data: Path, runs: Path, device: torch.device) -> Evaluation:
+    patches, labels = tumours(data, runs, split)
+    return mrifeat.evaluate(folders, patches, labels=labels, quick=True, device=device)
+
+
+def ablation(*where: Any) -> dict[str, Any]:
+    """One change at a time, on the tuning patients."""
+    return _summary(_on_tumours(_folders(ABLATION, SEEDS[:1], *where), "tune", *where), "default")
+
+
+def neighbours(*where: Any) -> dict[str, Any]:
+    """Three seeds, on the other patients."""
+    return _summary(_on_tumours(_folders(COMPARED, SEEDS, *where), "report", *where), "default")
+
+
+def decoding(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
+    """On the second half of `brain`'s val subjects."""
+    folders = _folders({name: COMPARED[name] for name in ("default", "layout")}, SEEDS[:1], data, runs, device)
+    return _summary(mrifeat.evaluate(folders, halves(data / "brain")[1], patches=PATCHES, device=device), "default")
+
+
+def _place_errors(embed: Any, images: torch.Tensor, others: torch.Tensor) -> list[float]:
+    """How far from a patch's own place, in pixels, the nearest patch of the other image lies."""
+    steps = torch.arange(8, images.shape[-1] - 97, 10)
+    corners = torch.cartesian_prod(steps, steps)
+    first, second = (
+        embed(torch.stack([image[top : top + 90, left : left + 90] for top, left in corners.tolist()])).cpu()
+        for image in (images, others)
     )
-    pairs = [("few-max", "finetune"), ("few-max", "few-mix")] if "few-max" in evaluation.encoders else []
-    return _summary(evaluation, *pairs)
+    return (corners[(first @ second.T).argmax(1)] - corners).float().norm(dim=1).tolist()
 
 
-def default(name: str, data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
-    """The default recipe beside itself unadapted, and beside Finetune with the same head and time."""
-    folders = {label: _adapted(name, recipe, data, runs, device) for label, recipe in DEFAULTS.items()}
-    evaluation = mrifeat.evaluate(folders, _held_out(name, data), patches=PATCHES, device=device)
-    seconds = {label: mrifeat.RunFolder(out, "").record()["training_seconds"] for label, out in folders.items()}
-    return _summary(evaluation, ("few-max", "unadapted"), ("few-max", "finetune")) | {"training_seconds": seconds}
+def places(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
+    """Nothing was tuned on this: the share of patches that find their own place, to 15 pixels, in another subject."""
+    files = mrifeat.find_scans(sorted((data / "brain-contrasts").iterdir())).files
+    scans = [(file.subject, file.acquisition, file.read(file.central(1)).images[0]) for file in files]
+    pairs: dict[str, list[Any]] = {"another subject": [], "another contrast": []}
+    for number, (subject, contrast, image) in enumerate(scans):
+        later = scans[number + 1 :] + scans[:number]
+        pairs["another subject"] += [(image, o[2]) for o in later if o[0] != subject and o[1] == contrast][:1]
+        pairs["another contrast"] += [(image, o[2]) for o in later if o[0] == subject and o[1] != contrast][:1]
+    folders = _folders(COMPARED, SEEDS[:1], data, runs, device)
+    embedders = {name[:-2]: mrifeat.Encoder.load(own).embedder(device=device) for name, own in folders.items()}
+    return {
+        name: {
+            task: f"{Estimate.of(np.mean(np.less_equal(_place_errors(embed, *pair), 15)) for pair in own):.3f}"
+            for task, own in pairs.items()
+        }
+        for name, embed in (embedders | {"pixel correlation": pixel_features}).items()
+    }
 
 
-def ablation(name: str, data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
-    """One change at a time, on the tuning subjects."""
-    folders = {label: _adapted(name, recipe, data, runs, device) for label, recipe in ABLATION.items()}
-    return _summary(mrifeat.evaluate(folders, halves(data / name)[0], quick=True, patches=PATCHES, device=device))
-
-
-def neighbours(name: str, data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
-    """The `brain` encoders on all subjects of another set, none of whom they have seen."""
-    folders = {label: _adapted("brain", DEFAULTS[label], data, runs, device) for label in ("unadapted", "few-max")}
-    evaluation = mrifeat.evaluate(folders, sorted((data / name).iterdir()), quick=True, patches=PATCHES, device=device)
-    return _summary(evaluation, ("few-max", "unadapted"))
+def paper(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
+    """The paper's six methods on tumours and on `brain`: 100 epochs and three seeds on a GPU, and else 30 and one."""
+    epochs, seeds = (100, SEEDS) if device.type == "cuda" else (30, SEEDS[:1])
+    folders = {}
+    for method in METHODS:
+        for seed in seeds:
+            recipe = load_recipe("paper", method=method, epochs=epochs, seed=seed, grain_steps=0)
+            folders[f"{method}#{seed}"] = out = runs / f"paper-{method}-{epochs}-{seed}"
+            mrifeat.adapt(training_patches(data, runs), out=out, config=recipe, device=device, resume=True)
+    on_brain = mrifeat.evaluate(folders, halves(data / "brain")[1], patches=PATCHES, device=device)
+    on_tumours = _on_tumours(folders, "report", data, runs, device)
+    return {"epochs": epochs, "tumours": _summary(on_tumours, "few-max"), "brain": _summary(on_brain, "few-max")}
 
 
 if __name__ == "__main__":
-    jobs = [(part, name) for part in (default, paper) for name in PAPER_METHODS]
-    jobs += [(ablation, "brain"), (neighbours, "brain-contrasts")]
-    named = {f"{part.__name__}-{name}": (part, name) for part, name in jobs}
-    args = arguments(__doc__, parts=list(named))
-    for label in args.parts:
-        part, name = named[label]
-        record("features", {label: part(name, args.data, args.runs, args.device)}, args.device)
+    parts = {part.__name__: part for part in (ablation, neighbours, decoding, places, paper)}
+    args = arguments(__doc__, parts=list(parts))
+    for name in args.parts:
+        record("features", {name: parts[name](args.data, args.runs, args.device)}, args.device)

@@ -86,6 +86,6 @@ def label_row(axes: Axes, text: str) -> None:
     axes.text(-0.03, 0.5, printable(text), transform=axes.transAxes, **style)
 
 
-def box(axes: Axes, top: int, left: int, size: int) -> None:
+def box(axes: Axes, top: int, left: int, size: int, width: float = 0.7) -> None:
     """Outline a square."""
-    axes.add_patch(Rectangle((left - 0.5, top - 0.5), size, size, fill=False, edgecolor=ACCENT, linewidth=0.7))
+    axes.add_patch(Rectangle((left - 0.5, top - 0.5), size, size, fill=False, edgecolor=ACCENT, linewidth=width))

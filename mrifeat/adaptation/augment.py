@@ -39,12 +39,16 @@ def gain_and_phase(channels: Tensor, rng: np.random.Generator, *, gain: float, p
     return multiply(channels, sent(factor.T, channels.device, channels.dtype)[:, :, None, None])
 
 
+def shifted(positions: Tensor, rng: np.random.Generator, most: int) -> Tensor:
+    """Patches' `positions`, each moved within its slice by up to `most` pixels along both axes."""
+    shifts = rng.integers(-most, most + 1, (len(positions), 2))
+    return positions + sent(np.pad(shifts, [(0, 0), (1, 0)]), positions.device)
+
+
 def fresh_crops(patches: PatchSet, indices: Tensor, rng: np.random.Generator, *, jitter: int, flip: bool) -> Tensor:
     """Complex crops within `jitter` pixels of the patches at `indices`, flipped and transposed at random if `flip`."""
     count, device = len(indices), patches.positions.device
-    shifts = rng.integers(-jitter, jitter + 1, (count, 2))
-    offsets = sent(np.pad(shifts, [(0, 0), (1, 0)]), device)  # the slice stays
-    crops = patches.crop(patches.positions[sent(indices, device)] + offsets)
+    crops = patches.crop(shifted(patches.positions[sent(indices, device)], rng, jitter))
 
     flip_rows, flip_columns, transpose = sent(rng.random((3, count, 1, 1)) < 0.5 * flip, device)
     crops = torch.where(flip_rows, crops.flip(1), crops)

@@ -1,4 +1,4 @@
-"""Equations 1 to 5 of the Few-Max paper, and the default recipe's layout term, as pure functions of tensors.
+"""Equations 1 to 5 of the Few-Max paper, and the terms that other recipes add, as pure functions of tensors.
 
 Features are unit vectors `(batch, features)`. A sample's negatives are the rest of its batch.
 """
@@ -78,6 +78,19 @@ def max_task_loss(
     """
     partner, box, share = worst_blends(score, images, clean, blends, temperature)
     return task_loss(student(cutmix(images, partner, box)), clean, partner, share, temperature)
+
+
+def max_damage_loss(student: Network, score: Network, views: list[Tensor], anchored: Tensor) -> Tensor:
+    """For each sample, the greatest squared distance of its damaged `views` from the anchor's clean features.
+
+    It is equation 4's maximum over other views, and is found in the same way. Not in the paper.
+    """
+    worst = views[0]
+    if len(views) > 1:
+        with torch.no_grad():
+            choice = torch.stack([(score(view) - anchored).square().sum(1) for view in views]).argmax(0)
+        worst = torch.stack(views)[choice, torch.arange(len(choice), device=choice.device)]
+    return (student(worst) - anchored).square().sum(1)
 
 
 def coarse_pixels(magnitudes: Tensor) -> Tensor:

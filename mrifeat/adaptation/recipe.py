@@ -1,5 +1,6 @@
 """Recipes: every setting of an adaptation. The defaults here are the default recipe."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +12,7 @@ from mrifeat._core.settings import check_minimum, check_types, load_settings
 from mrifeat.encoder.model import Architecture
 
 GRAIN_STEPS = 800
-_GRAIN_STEPS_PER_STEP, _GRAIN_STEPS_PER_EPOCH = 6, 80  # so that a short run stays short
+_GRAIN_STEPS_PER_STEP, _GRAIN_STEPS_PER_EPOCH = 6, 140  # so that a short run stays short
 
 
 class Method(NamedTuple):
@@ -20,6 +21,13 @@ class Method(NamedTuple):
     pretrained: bool
     anchored: bool
     blends: int | None
+
+    @property
+    def description(self) -> str:
+        """The method in words."""
+        views = {0: "two augmented views", 1: "one CutMix blend", None: "the worst of M CutMix blends"}[self.blends]
+        start = "ImageNet weights" if self.pretrained else "random weights"
+        return f"from {start}, {'with' if self.anchored else 'without'} a frozen anchor, on {views}"
 
 
 METHODS: dict[str, Method] = {
@@ -45,11 +53,13 @@ class Recipe:
         backbone: as in `Architecture`.
         stem: as in `Architecture`.
         head: as in `Architecture`.
-        head_start: fit a grid head to predict the patch's `layout`, or as a `pca` of its input.
+        head_start: `layout` is a linear head's full closed-form fit, and `pca` a plain PCA of its input.
         freeze_norm: keep ImageNet's BatchNorm statistics.
         temperature: τ of equations 1 and 3.
         blends: M of equation 4.
         alpha: a blend's λ is drawn from Beta(α, α).
+        damage: Few-Max takes the worst of M damaged views, in place of the paper's two terms.
+        paper_weight: of those two terms, beside the damaged views.
         layout_weight: of the term that asks a linear read-out for the patch's magnitude.
         gain: views get a gain of 1 ± this.
         phase: views get a phase of ± this many degrees.
@@ -75,26 +85,28 @@ class Recipe:
 
     backbone: Backbone = "resnet18"
     stem: Stem = "aligned"
-    head: Head = "grid"
+    head: Head = "pooled"
     head_start: Literal["layout", "pca"] = "layout"
     freeze_norm: bool = True
 
     temperature: float = 0.2
     blends: int = 2
     alpha: float = 1.0
-    layout_weight: float = 30.0
+    damage: bool = True
+    paper_weight: float = 0.0
+    layout_weight: float = 0.0
 
     gain: float = 0.1
     phase: float = 10.0
     jitter: int = 16
     flip: bool = True
 
-    epochs: int = 10
+    epochs: int = 6
     steps: int | None = None
     grain_steps: int | None = None
-    batch_size: int = 64
+    batch_size: int = 32
     optimizer: Optimizer = "adam"
-    learning_rate: float = 3e-4
+    learning_rate: float = 1e-3
     momentum: float = 0.9
     weight_decay: float = 0.0
     warmup: float = 0.1
@@ -103,7 +115,7 @@ class Recipe:
         check_types(self)
         check_limits(vars(self))
         check_minimum(self, 0, "seed", "gain", "phase", "jitter", "steps", "epochs", "grain_steps")
-        check_minimum(self, 0, "momentum", "weight_decay", "warmup", "layout_weight")
+        check_minimum(self, 0, "momentum", "weight_decay", "warmup", "paper_weight", "layout_weight")
         check_minimum(self, 0, "temperature", "alpha", "learning_rate", strict=True)
         check_minimum(self, 1, "subjects", "slices", "patches_per_slice", "blends")
         check_minimum(self, 2, "batch_size")
@@ -122,6 +134,11 @@ class Recipe:
             return self.grain_steps
         matching = _GRAIN_STEPS_PER_EPOCH * self.epochs if self.steps is None else _GRAIN_STEPS_PER_STEP * self.steps
         return min(matching, GRAIN_STEPS)
+
+    @property
+    def has_damage(self) -> bool:
+        """Whether it trains on damaged views. The other five methods are their terms in the paper."""
+        return self.damage and self.method == "few-max"
 
     @property
     def n_blends(self) -> int:
@@ -144,3 +161,12 @@ def load_recipe(config: PathLike | Recipe | None = None, **overrides: Any) -> Re
     require(not {"steps", "epochs"} <= given.keys(), "got both steps and epochs: give one")
     recipe = replace(config, **given) if isinstance(config, Recipe) else load_settings(Recipe, config, given)
     return replace(recipe, steps=None) if "epochs" in given else recipe
+
+
+def as_it_began(recipe: Recipe, stored: Mapping[str, Any]) -> Recipe:
+    """`recipe` for resuming a run with the `stored` settings. One from version 0.1 keeps that version's defaults."""
+    if "damage" in stored:
+        return recipe
+    now, then, stored = vars(Recipe()), vars(load_recipe("layout")), {"damage": False, **stored}
+    kept = (name for name in now if getattr(recipe, name) == now[name] and stored.get(name, now[name]) == then[name])
+    return replace(recipe, **{name: then[name] for name in kept})

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,12 +12,15 @@ from mrifeat._core.errors import require
 from mrifeat._core.loop import parallel
 from mrifeat._core.ranks import shared_batch, world_size
 from mrifeat.adaptation.augment import Stream, as_grey, draw_blends, fresh_crops, gain_and_phase, random_stream
-from mrifeat.adaptation.objective import coarse_pixels, contrastive_loss, layout_loss, max_task_loss
+from mrifeat.adaptation.damage import damaged
+from mrifeat.adaptation.objective import coarse_pixels, contrastive_loss, layout_loss, max_damage_loss, max_task_loss
 from mrifeat.adaptation.recipe import METHODS, Recipe
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.model import Encoder
 from mrifeat.images.filters import magnitude
 from mrifeat.patches.patchset import PatchSet
+
+_WHOLE_SHARE = 0.15
 
 
 def _norms(encoder: Encoder) -> list[nn.BatchNorm2d]:
@@ -65,25 +68,51 @@ class Step:
         rng = random_stream(recipe.seed, Stream.VIEWS, step)
         crops = fresh_crops(self.patches, self._batch(step), rng, jitter=recipe.jitter, flip=recipe.flip)
         clean = self.student.prepare(crops)
-
         # Gain and phase come after the scaling and the phase correction, which would undo them.
-        augmented = partial(gain_and_phase, clean, rng, gain=recipe.gain, phase=recipe.phase)
-        student = partial(self._features, self.trained)
-        view = augmented()
-        features = student(view)
+        view = self._augmented(clean, rng)
+        is_aligned = self.student.architecture.stem == "aligned"
+        anchored = self.anchor and self._features(self.anchor, as_grey(clean) if is_aligned else view)
+
+        terms, paper_weight = [], recipe.paper_weight if recipe.has_damage else 1
+        if recipe.has_damage:
+            terms.append(self._damage_term(crops, view, anchored, rng))
+        if paper_weight or self.readout is not None:
+            features = self._trained(view)
+            if paper_weight:
+                terms.append(paper_weight * self._paper_terms(clean, view, features, anchored, rng))
+            if self.readout is not None:
+                terms.append(
+                    recipe.layout_weight * layout_loss(features, coarse_pixels(magnitude(clean)), self.readout)
+                )
+        return torch.stack(terms).sum(0).mean()
+
+    def _augmented(self, clean: Tensor, rng: np.random.Generator) -> Tensor:
+        return gain_and_phase(clean, rng, gain=self.recipe.gain, phase=self.recipe.phase)
+
+    def _paper_terms(
+        self, clean: Tensor, view: Tensor, features: Tensor, anchored: Tensor | None, rng: np.random.Generator
+    ) -> Tensor:
+        """The method's task term and, if it has an anchor, equation 1."""
+        recipe, temperature = self.recipe, self.recipe.temperature
         if recipe.n_blends:
             blends = draw_blends(rng, recipe.n_blends, view, recipe.alpha)
-            loss = max_task_loss(student, self._score, view, features, blends, recipe.temperature)
+            loss = max_task_loss(self._trained, self._score, view, features, blends, temperature)
         else:
-            other = student(augmented())
-            loss = contrastive_loss(features, other, recipe.temperature)
-            loss = (loss + contrastive_loss(other, features, recipe.temperature)) / 2
-        if self.anchor:
-            seen = as_grey(clean) if self.student.architecture.stem == "aligned" else view
-            loss = loss + contrastive_loss(features, self._features(self.anchor, seen), recipe.temperature)
-        if self.readout is not None:
-            loss = loss + recipe.layout_weight * layout_loss(features, coarse_pixels(magnitude(clean)), self.readout)
-        return loss.mean()
+            other = self._trained(self._augmented(clean, rng))
+            loss = (contrastive_loss(features, other, temperature) + contrastive_loss(other, features, temperature)) / 2
+        return loss if anchored is None else loss + contrastive_loss(features, anchored, temperature)
+
+    def _damage_term(self, crops: Tensor, view: Tensor, anchored: Tensor | None, rng: np.random.Generator) -> Tensor:
+        """A few samples stay whole, since the worst view never is, and the gallery's patches are."""
+        assert anchored is not None
+        n_whole = round(_WHOLE_SHARE * len(crops))
+        spoilt = (self.student.prepare(damaged(crops[n_whole:], rng)) for _ in range(self.recipe.blends))
+        return max_damage_loss(
+            self._trained, self._score, [torch.cat([view[:n_whole], own]) for own in spoilt], anchored
+        )
+
+    def _trained(self, view: Tensor) -> Tensor:
+        return self._features(self.trained, view)
 
     def _batch(self, step: int) -> Tensor:
         """The indices of the step's patches. Each epoch has its own order."""

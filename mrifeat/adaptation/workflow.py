@@ -4,7 +4,7 @@ import copy
 import logging
 import re
 import tempfile
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -16,14 +16,14 @@ from torch import Tensor
 
 from mrifeat._core.choices import Backbone, MethodName
 from mrifeat._core.devices import DeviceLike, Precision, fast_dtype
-from mrifeat._core.errors import require
+from mrifeat._core.errors import InputError, require
 from mrifeat._core.loop import History, Progress, train
 from mrifeat._core.paths import PathLike, as_path, as_paths
-from mrifeat._core.ranks import from_first_process, process_group, world_size
+from mrifeat._core.ranks import from_first_process, process_group, rank, world_size
 from mrifeat._core.runs import RunFolder
 from mrifeat._core.storage import with_prefix, write_text
 from mrifeat.adaptation.grain import learn_grain
-from mrifeat.adaptation.recipe import METHODS, Recipe, load_recipe
+from mrifeat.adaptation.recipe import METHODS, Recipe, as_it_began, load_recipe
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
 from mrifeat.encoder.history import Seen
@@ -34,8 +34,8 @@ from mrifeat.scans.options import ReadOptions
 
 logger = logging.getLogger(__name__)
 
-# Few enough to finish in three minutes on two cores without bfloat16.
-_DEMO_STEPS = 30
+DEMO_FIGURE = "demo.png"
+_DEMO_STEPS, _DEMO_SLICES = 30, 3
 _DEMO_NOTICE = (
     "The scans are SYNTHETIC, so the result is a demo, not an encoder for research. For real data pass --data "
     "(data=): fastMRI (https://fastmri.med.nyu.edu, by agreement) or M4Raw "
@@ -60,7 +60,7 @@ def _demo_patches(anatomy: str, selection: Selection) -> tuple[PatchSet, Account
     from mrifeat.scans.synthetic import write_synthetic_scans
 
     with tempfile.TemporaryDirectory() as folder:
-        write_synthetic_scans(Path(folder), anatomy, seed=selection.seed)
+        write_synthetic_scans(Path(folder), anatomy, slices=_DEMO_SLICES, seed=selection.seed)
         logger.warning(_DEMO_NOTICE)
         return collect_patches(folder, replace(selection, subjects=None))
 
@@ -72,6 +72,15 @@ def _save(encoder: Encoder, path: Path) -> None:
         write_text(notice, _DEMO_NOTICE + "\n")
     elif notice.is_file() and notice.read_bytes().startswith(b"The scans are SYNTHETIC"):
         notice.unlink()
+
+
+def _draw_demo(path: Path, patches: PatchSet, before: Encoder, after: Encoder) -> None:
+    from mrifeat._core.canvas import figure_output, save_figure  # matplotlib is slow to import
+    from mrifeat.adaptation.figure import adapting_figure
+
+    with suppress(InputError):  # a user's file of that name stays, and one subject has no neighbours
+        figure_output("adapt").check(path, overwrite=False)
+        save_figure(adapting_figure(patches, before, after), path, "adapt")
 
 
 def _start(recipe: Recipe, weights: PathLike | None, anchor: Encoder | None) -> Encoder:
@@ -141,7 +150,7 @@ def adapt(
             synthetic scans.
         anatomy: one word, stored in the encoder. Files that are plainly another anatomy are left out.
         out: a folder for `encoder.safetensors`, `run.json` and checkpoints. None writes nothing.
-        config: `"paper"`, `"large"`, a TOML file or a `Recipe`. The next five arguments override it.
+        config: `"paper"`, `"large"`, `"layout"`, a TOML file or a `Recipe`. The next five arguments override it.
         method: one of the paper's six.
         backbone: the ResNet.
         steps: train for this many steps. 0 gives the unadapted encoder.
@@ -172,6 +181,8 @@ def adapt(
     run = None if out is None else RunFolder(as_path(out), FILE_NAME, resume, overwrite)
 
     with process_group(device) as device, run.held([anchor, weights, data]) if run else nullcontext():
+        if earlier := run and run.resumed():
+            recipe = as_it_began(recipe, earlier["settings"])
         anchor = None if anchor is None else as_encoder(anchor)
         encoder = _start(recipe, weights, anchor)
         require(
@@ -194,6 +205,7 @@ def adapt(
 
         dtype = fast_dtype(device, precision)
         loop = {"run": run, "settings": settings, "progress": progress}
+        before = copy.deepcopy(encoder) if run and data is None else None
         history = _train(encoder.to(device), patches.to(device), recipe, dtype, has_head=anchor is not None, **loop)
         encoder.cpu().eval()
         if recipe.n_grain_steps:
@@ -209,5 +221,7 @@ def adapt(
             hardware = {"device": str(device), "dtype": str(dtype).removeprefix("torch."), "processes": world_size()}
             record = {"settings": settings, "demo": encoder.provenance.demo, "data": summary, "hardware": hardware}
             record |= {"noise_level": encoder.grain and encoder.grain.level, "encoder": encoder.fingerprint()}
+            if before and rank() == 0:
+                _draw_demo(run.path / DEMO_FIGURE, patches, before, encoder)
             run.complete(partial(_save, encoder), record | history.summary())
     return encoder

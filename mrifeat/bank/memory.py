@@ -17,8 +17,6 @@ from mrifeat.bank.search import Neighbours, nearest, offsets_of
 
 Features = Tensor | np.ndarray[Any, Any]
 
-_FAR_SHARE = 0.9  # of the features' energy that lies in their mean
-
 
 def _matrix(values: Features, what: str, width: int | None = None) -> Tensor:
     matrix: Tensor = torch.atleast_2d(torch.as_tensor(values).detach())
@@ -33,22 +31,18 @@ class MemoryBank:
     """Features `(N, D)` with exact search, on the device that they are on.
 
     Args:
-        features: real `(N, D)`.
+        features: real `(N, D)`. They are copied, in float32.
 
     Attributes:
         file: for a bank that `index` built, its patches, their origins and its encoder.
     """
 
     def __init__(self, features: Features) -> None:
-        self.features = _matrix(features, "features")
+        self.features = _matrix(features, "features").clone()
         self.file: BankFile | None = None
-        # Scores lose precision far from the origin, so such features are searched about their mean.
-        mean = self.features.mean(0)
-        mean_squared_length = -2 * offsets_of(self.features).mean()
-        is_far = mean.square().sum() > _FAR_SHARE * mean_squared_length
-        self._centre = mean if is_far else torch.zeros_like(mean)
-        self._searched = self.features - mean if is_far else self.features
-        self._offsets = offsets_of(self._searched)
+        self._offsets = offsets_of(self.features)
+        self._longest = math.sqrt(-2 * float(self._offsets.min()))
+        require(math.isfinite(self._longest), "got features too large to square in float32: rescale them")
 
     def __len__(self) -> int:
         return len(self.features)
@@ -79,7 +73,7 @@ class MemoryBank:
         offsets = (
             self._offsets if exclude is None else self._offsets.masked_fill(exclude.to(queries.device), -torch.inf)
         )
-        return nearest(self._searched, offsets, queries - self._centre, k)
+        return nearest(self.features, offsets, self._longest, queries, k)
 
     def save(self, path: PathLike) -> None:
         """Write the bank atomically, with its patches and encoder if it has them.

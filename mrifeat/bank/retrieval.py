@@ -16,6 +16,8 @@ from mrifeat._core.storage import is_safetensors
 from mrifeat._core.tables import Table
 from mrifeat.bank.memory import MemoryBank
 from mrifeat.encoder.model import Encoder, as_encoder
+from mrifeat.images.filters import blur, to_channels
+from mrifeat.images.frame import body_mask
 from mrifeat.patches.patchset import Origin, PatchSet, rank_within, short_subject
 from mrifeat.patches.selection import Selection, collect_patches, origins_of
 from mrifeat.patches.tissue import PATCH_SIZE
@@ -24,6 +26,8 @@ from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.scan import reading
 
 _HALF = PATCH_SIZE // 2
+_CANDIDATES = 8  # random patches for each query, of which only the innermost are taken
+_DEPTH_SIGMA, _DEPTH = 20.0, 0.93  # pixels, and a share of the deepest candidate's depth
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,19 @@ def locate(patches: PatchSet, index: int, distance: float | None = None) -> Loca
     return Located(patches.origins[number], patches.image(number), top, left, distance)
 
 
+def _queries(pool: PatchSet, count: int, seed: int) -> list[int]:
+    """Random patches of `pool`. Most of a head's patches straddle the scalp, so those well inside it go first."""
+    order = torch.from_numpy(np.random.default_rng(seed).permutation(len(pool)))
+    order = order[rank_within(pool.subject_ids[order]).argsort(stable=True)[: _CANDIDATES * count**2]]
+    depths, positions = torch.zeros(len(order)), pool.positions[order]
+    for number in positions[:, 0].unique().tolist():
+        own, body = positions[:, 0] == number, body_mask(to_channels(pool.image(number)[None]))[0]
+        depths[own] = blur(body.float(), _DEPTH_SIGMA)[positions[own, 1] + _HALF, positions[own, 2] + _HALF]
+    # Each subject's first comes before anyone's second.
+    order = order[(depths < _DEPTH * depths.max()).argsort(stable=True)]
+    return order[rank_within(pool.subject_ids[order]).argsort(stable=True)[:count]].tolist()
+
+
 def _from_one_scan(
     path: Path, index: int | None, at: tuple[int, int] | None, count: int, seed: int, options: ReadOptions | None
 ) -> tuple[PatchSet, set[str]]:
@@ -130,7 +147,7 @@ def _from_one_scan(
     image, origins = scan.images[:1], origins_of(scan)[:1]
     with reading(path):
         if at is None:
-            return PatchSet.cut(image, origins, per_slice=count, seed=[seed]), set(scan.checksums)
+            return PatchSet.cut(image, origins, per_slice=_CANDIDATES * count, seed=[seed]), set(scan.checksums)
         shape = torch.tensor(image.shape[1:])
         require(shape.min() >= PATCH_SIZE, f"has images smaller than a {PATCH_SIZE}×{PATCH_SIZE} patch")
         inside = all(0 <= value < size for value, size in zip(at, shape.tolist(), strict=True))
@@ -168,7 +185,7 @@ def retrieve(
         k: how many neighbours.
         slice: the query's slice. With `at` alone, the middle one.
         at: the row and column of the query's centre. A patch at the border is moved inside.
-        count: without `at`, how many seeded random tissue patches to query.
+        count: without `at`, how many seeded random patches to query, from well inside the body.
         seed: decides those patches.
         own_subject: also search the query's own subject, whose adjacent slices flatter any encoder.
         encoder: refuse banks that this encoder did not build.
@@ -192,15 +209,12 @@ def retrieve(
     checksums: set[str] = set()
     if slice is None and at is None:
         selection = Selection(
-            subjects=count, slices=3, patches_per_slice=count, seed=seed, options=options or ReadOptions()
+            subjects=count, slices=3, patches_per_slice=_CANDIDATES * count, seed=seed, options=options or ReadOptions()
         )
         pool, _ = collect_patches(query, selection, quiet=True)
-        # Shuffle, then take each subject's first before anyone's second.
-        order = torch.from_numpy(np.random.default_rng(seed).permutation(len(pool)))
-        chosen = order[rank_within(pool.subject_ids[order]).argsort(stable=True)[:count]].tolist()
     else:
         pool, checksums = _from_one_scan(as_path(query), slice, at, count, seed, options)
-        chosen = list(range(len(pool)))
+    chosen = _queries(pool, count, seed)
 
     results = {}
     for name, bank in loaded.items():

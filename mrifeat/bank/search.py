@@ -1,4 +1,9 @@
-"""Exact nearest neighbours by Euclidean distance, in bounded memory."""
+"""Exact nearest neighbours by Euclidean distance, in bounded memory.
+
+Dot products shortlist the candidates, and differences measure them. Dot products round badly for features that lie
+close together, so each result is checked against a bound on that rounding. A query that fails is searched again by
+differences alone.
+"""
 
 import math
 from typing import NamedTuple
@@ -10,7 +15,8 @@ from mrifeat._core.devices import autocast
 
 _GROUP = 16
 _QUERIES, _MANY_QUERIES = 1024, 8
-_SPARE = 1  # groups kept beyond k, against rounding in the scores
+_SPARE = 3  # groups kept beyond k, so that few queries fail that check
+_BLOCK = 2**13  # features, for the search by differences
 
 
 class Neighbours(NamedTuple):
@@ -50,8 +56,8 @@ def _group_scores(features: Tensor, offsets: Tensor, queries: Tensor) -> Tensor:
     return scores.reshape(-1, _GROUP, len(queries)).amax(1)
 
 
-def _best_groups(features: Tensor, offsets: Tensor, queries: Tensor, count: int) -> Tensor:
-    """The numbers of the `count` best groups for each query, `(queries, count)`."""
+def _best_groups(features: Tensor, offsets: Tensor, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The scores and the numbers of the `count` best groups for each query, `(queries, count)`."""
     tile = max((2**20 if features.is_cpu else 2**26) // max(len(queries), 8) // _GROUP, 1) * _GROUP
     span, found = 64 * tile, []
     for start in range(0, len(features), span):
@@ -63,12 +69,32 @@ def _best_groups(features: Tensor, offsets: Tensor, queries: Tensor, count: int)
             best, groups = (torch.cat(parts, 1) for parts in zip(*found, strict=True))
             best, kept = best.topk(min(count, best.shape[1]), sorted=False)
             found = [(best, groups.gather(1, kept))]
-    return found[0][1]
+    return found[0]
 
 
-def _search(features: Tensor, offsets: Tensor, queries: Tensor, k: int) -> Neighbours:
+def _by_differences(features: Tensor, offsets: Tensor, queries: Tensor, k: int) -> Neighbours:
+    distances, indices = queries.new_empty((len(queries), 0)), offsets.new_empty((len(queries), 0), dtype=torch.long)
+    for start in range(0, len(features), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        block = torch.cdist(queries, features[rows], compute_mode="donot_use_mm_for_euclid_dist")
+        numbers = torch.arange(start, start + block.shape[1], device=block.device).expand_as(block)
+        distances = torch.cat([distances, block.masked_fill(offsets[rows] == -torch.inf, torch.inf)], 1)
+        distances, kept = distances.topk(min(k, distances.shape[1]), largest=False)
+        indices = torch.cat([indices, numbers], 1).gather(1, kept)
+    return Neighbours(distances, indices)
+
+
+def _nearest_unseen(queries: Tensor, least_scores: Tensor, longest: float) -> Tensor:
+    """A lower bound on the squared distance to any feature that scored no more than `least_scores`."""
+    is_full = torch.backends.cuda.matmul.fp32_precision != "tf32" or queries.is_cpu
+    rounding = (queries.shape[1] + 2) * 2**-24 if is_full else 2**-9
+    lengths: Tensor = queries.norm(dim=1)
+    return lengths.square() - 2 * least_scores - rounding * (lengths + longest).square()
+
+
+def _search(features: Tensor, offsets: Tensor, longest: float, queries: Tensor, k: int) -> Neighbours:
     # The k nearest lie in the k best groups, and a maximum costs far less than a selection.
-    groups = _best_groups(features, offsets, queries, k + _SPARE)
+    scores, groups = _best_groups(features, offsets, queries, k + _SPARE)
     members = (groups[:, :, None] * _GROUP + torch.arange(_GROUP, device=groups.device)).flatten(1)
     inside = members.clamp(max=len(features) - 1)
     rows = max(2**18 // (members.shape[1] * features.shape[1]), 1)
@@ -79,12 +105,17 @@ def _search(features: Tensor, offsets: Tensor, queries: Tensor, k: int) -> Neigh
     ])  # fmt: skip
     distances.masked_fill_((members != inside) | (offsets.take(inside) == -torch.inf), torch.inf)
     distances, order = distances.topk(k, largest=False)
-    return Neighbours(distances, members.gather(1, order))
+    indices = members.gather(1, order)
+    if members.shape[1] < len(features):
+        in_doubt = ~(distances[:, -1].square() < _nearest_unseen(queries, scores.amin(1), longest))
+        if in_doubt.any():
+            distances[in_doubt], indices[in_doubt] = _by_differences(features, offsets, queries[in_doubt], k)
+    return Neighbours(distances, indices)
 
 
 @torch.no_grad()
-def nearest(features: Tensor, offsets: Tensor, queries: Tensor, k: int) -> Neighbours:
-    """The `k` rows of `features` nearest to each query. An offset of −∞ leaves its row out."""
+def nearest(features: Tensor, offsets: Tensor, longest: float, queries: Tensor, k: int) -> Neighbours:
+    """The `k` rows of `features` (none longer than `longest`) nearest to each query. An offset of −∞ omits a row."""
     with autocast(features.device, torch.float32):
-        parts = [_search(features, offsets, chunk, k) for chunk in queries.split(_QUERIES)]
+        parts = [_search(features, offsets, longest, chunk, k) for chunk in queries.split(_QUERIES)]
     return parts[0] if len(parts) == 1 else Neighbours(*map(torch.cat, zip(*parts, strict=True)))

@@ -65,7 +65,9 @@ def adapt(
         )
     run = RunFolder(out, FILE_NAME)
     what = "a DEMO encoder, from synthetic scans," if encoder.provenance.demo else "the encoder"
+    picture = out / workflow.DEMO_FIGURE
     lines = [
+        *[f"{picture} shows what adapting changed."] * (not data and picture.exists()),
         f"Saved {what} in {out}. Use it:\n",
         "    from mrifeat import PerceptualLoss",
         f"    loss = PerceptualLoss({str(run.result)!r})",

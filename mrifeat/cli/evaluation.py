@@ -10,6 +10,7 @@ from mrifeat.cli.options import (
     WHOLE,
     Device,
     Json,
+    Labels,
     Names,
     Overwrite,
     Quick,
@@ -24,6 +25,7 @@ from mrifeat.cli.terminal import drawing, report, training_progress
 def evaluate(
     *encoders: Path,
     data: list[Path],
+    labels: Labels = None,
     quick: Quick = False,
     landscape: Path | None = None,
     max_subjects: Whole = 50,
@@ -45,10 +47,11 @@ def evaluate(
     """
     from mrifeat.evaluation import results
 
-    with drawing("evaluate", landscape, overwrite, data, options and options.subjects) as save:
+    with drawing("evaluate", landscape, overwrite, data, labels, options and options.subjects) as save:
         evaluation = results.evaluate(
             encoders,
             data,
+            labels=labels,
             quick=quick,
             landscape=bool(landscape),
             subjects=max_subjects,
@@ -69,6 +72,7 @@ def compare(
     recipe: RecipeFlags = RecipeFlags(),
     methods: list[MethodName] | None = None,
     seeds: Annotated[list[int] | None, WHOLE] = None,
+    labels: Labels = None,
     quick: Quick = False,
     landscape: Annotated[bool, Parameter(negative="--no-landscape")] = True,
     patches: Whole = 8000,
@@ -103,6 +107,7 @@ def compare(
             config=load_recipe(**vars(recipe)),
             methods=methods,
             seeds=seeds or [0],
+            labels=labels,
             quick=quick,
             landscape=landscape,
             patches=patches,

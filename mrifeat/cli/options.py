@@ -34,6 +34,7 @@ Resume = Annotated[bool, Parameter(help="Continue the run in the output folder."
 OverwriteRun = Annotated[bool, Parameter(help="Replace the run in the output folder.")]
 Overwrite = Annotated[bool, Parameter(help="Replace files that this command did not write. Never a scan or an input.")]
 Names = Annotated[bool, Parameter(help="Show file names in the figure. They may identify patients.")]
+Labels = Annotated[Path | None, Parameter(help="A CSV of file and label: adds precision and a linear probe.")]
 Quick = Annotated[bool, Parameter(help="Leave out the convolutional decoder.")]
 
 
@@ -43,7 +44,7 @@ class RecipeFlags:
     """A recipe, and what the command line changes in it.
 
     Attributes:
-        config: paper, large, or a TOML file of settings.
+        config: paper, large, layout, or a TOML file of settings.
         backbone: By default resnet18.
         steps: Train for this many steps. 0 gives the unadapted encoder.
         epochs: Train for this many passes over the patches.

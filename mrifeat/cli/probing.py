@@ -74,7 +74,7 @@ def label(
         encoder: The encoder that the probe was fitted on.
         probe: A probe.safetensors.
         data: Scans, a folder or a patch set.
-        out: Write a CSV of file, label and probability.
+        out: Write a CSV of file, label, probability and whether the scan is unfamiliar.
         overwrite: Replace that CSV.
     """
     from mrifeat._core.outputs import reserved
@@ -85,5 +85,6 @@ def label(
         predictions = label_scans(encoder, probe, data, options=options, device=device)
         if out:
             write_csv(out, Prediction._fields, predictions)
-    table = Table("Labels", Prediction._fields, [[p.file, p.label, f"{p.probability:.3f}"] for p in predictions])
+    rows = [[p.file, p.label, f"{p.probability:.3f}", "unlike the training data" * p.unfamiliar] for p in predictions]
+    table = Table("Labels", Prediction._fields, rows)
     report({"predictions": [prediction._asdict() for prediction in predictions]}, [table], json=json)

@@ -19,7 +19,7 @@ _IMAGENET_STD = (0.229, 0.224, 0.225)
 class Trunk(nn.Module):
     """A ResNet without its classifier. Its parameters keep torchvision's names."""
 
-    def __init__(self, backbone: Backbone, channels: int = 2) -> None:
+    def __init__(self, backbone: Backbone, channels: int = 2, n_stages: int = 4) -> None:
         import torchvision  # slow to import, and not needed until a network is built
 
         super().__init__()
@@ -27,17 +27,19 @@ class Trunk(nn.Module):
         self.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
         nn.init.kaiming_normal_(self.conv1.weight, mode="fan_out", nonlinearity="relu")
         self.bn1: nn.Module = resnet.bn1
-        self.layer1, self.layer2, self.layer3, self.layer4 = resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4
+        self.layer1, self.layer2, self.layer3 = resnet.layer1, resnet.layer2, resnet.layer3
+        self.layer4 = resnet.layer4 if n_stages == 4 else nn.Sequential()
+        self.n_stages = n_stages
         for block in self.layer4:  # its maps are 3×3 for a patch
             block.conv1, block.conv2 = NarrowConv(block.conv1), NarrowConv(block.conv2)
         self.widths = (64, *(resnet.fc.in_features // 2**halvings for halvings in (3, 2, 1, 0)))
 
     def forward(self, channels: Tensor) -> list[Tensor]:
-        """The feature maps of the pooled stem and of the four stages, for `(N, 2, H, W)`."""
+        """The feature maps of the pooled stem and of the stages, for `(N, 2, H, W)`."""
         stem = self.bn1(self.conv1(to_cells(channels, 1)))
         # Pooling and rectifying commute, and in this order there is a quarter as much to rectify.
         maps = [nn.functional.max_pool2d(stem, 3, stride=2, padding=1).relu()]
-        for stage in (self.layer1, self.layer2, self.layer3, self.layer4):
+        for stage in (self.layer1, self.layer2, self.layer3, self.layer4)[: self.n_stages]:
             maps.append(stage(maps[-1]))
         return maps
 
@@ -74,5 +76,6 @@ def load_imagenet(trunk: Trunk, backbone: Backbone, stem: Stem, weights: PathLik
     path = weights or _download(backbone)
     colour = Trunk(backbone, channels=3)
     load_weights(colour, {k: v for k, v in read_tensors(path)[0].items() if not k.startswith("fc.")}, path)
-    state = colour.state_dict()
+    wanted = trunk.state_dict().keys()
+    state = {name: tensor for name, tensor in colour.state_dict().items() if name in wanted}
     trunk.load_state_dict(state | (_two_channel(state) if stem == "aligned" else {"conv1.weight": trunk.conv1.weight}))

@@ -1,7 +1,13 @@
 """The heads that turn a trunk's feature maps into 128 numbers. They compute in float32."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
+
+from mrifeat._core.choices import Head
+from mrifeat._core.devices import autocast
+from mrifeat.patches.tissue import PATCH_SIZE
 
 N_FEATURES = 128
 
@@ -9,35 +15,93 @@ N_FEATURES = 128
 class MlpHead(nn.Sequential):
     """The paper's head: an average pool and two linear layers."""
 
+    n_stages = 4
+
     def __init__(self, widths: tuple[int, ...]) -> None:
         super().__init__(nn.Linear(widths[-1], widths[-1]), nn.ReLU(), nn.Linear(widths[-1], N_FEATURES))
 
-    def pool(self, maps: list[Tensor]) -> Tensor:
+    def pool(self, channels: Tensor, maps: list[Tensor]) -> Tensor:
         """The head's input, `(N, width)`."""
         return maps[-1].mean((2, 3))
 
 
-class GridHead(nn.Module):
-    """A linear map from coarse grids of the early stages, which keep the patch's layout, and the pooled last stage."""
-
-    GRIDS = ((0, 12), (1, 6), (2, 3), (4, 1))  # stage, side
+class LinearHead(nn.Module):
+    """A linear map of standardised inputs, which come in blocks of these `sizes`. `adaptation.start` fits it."""
 
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, widths: tuple[int, ...]) -> None:
+    def __init__(self, sizes: list[int]) -> None:
         super().__init__()
-        self.sizes = [widths[stage] * side**2 for stage, side in self.GRIDS]
-        self.register_buffer("centre", torch.zeros(sum(self.sizes)))
-        self.register_buffer("scale", torch.ones(sum(self.sizes)))
-        self.linear = nn.Linear(sum(self.sizes), N_FEATURES)
+        self.sizes = sizes
+        self.register_buffer("centre", torch.zeros(sum(sizes)))
+        self.register_buffer("scale", torch.ones(sum(sizes)))
+        self.linear = nn.Linear(sum(sizes), N_FEATURES)
 
-    def pool(self, maps: list[Tensor]) -> Tensor:
-        """The head's input, `(N, sum(sizes))`."""
-        grids = (nn.functional.adaptive_avg_pool2d(maps[stage], side) for stage, side in self.GRIDS)
-        return torch.cat([grid.permute(0, 2, 3, 1).flatten(1) for grid in grids], 1)
+    def standardise_to(self, pooled: Tensor, lengths: Sequence[float]) -> Tensor:
+        """Centre on these inputs, and give each block its root-mean-square length. Returns them standardised."""
+        self.centre.copy_(pooled.mean(0))
+        centred = pooled - self.centre
+        for block, scale, length in zip(
+            centred.split(self.sizes, 1), self.scale.split(self.sizes), lengths, strict=True
+        ):
+            scale.fill_(length / (float(block.square().sum(1).mean().sqrt()) or 1.0))
+        return centred * self.scale
 
     def forward(self, pooled: Tensor) -> Tensor:
         """`(N, 128)`, not yet of unit length."""
         features: Tensor = self.linear((pooled - self.centre.to(pooled)) * self.scale.to(pooled))
         return features
+
+
+class GridHead(LinearHead):
+    """From coarse grids of the early stages, which keep the patch's layout, and the pooled last stage."""
+
+    GRIDS = ((0, 12), (1, 6), (2, 3), (4, 1))  # stage, side
+    n_stages = 4
+
+    def __init__(self, widths: tuple[int, ...]) -> None:
+        super().__init__([widths[stage] * side**2 for stage, side in self.GRIDS])
+
+    def pool(self, channels: Tensor, maps: list[Tensor]) -> Tensor:
+        """The head's input, `(N, sum(sizes))`."""
+        grids = (_grid(maps[stage], side) for stage, side in self.GRIDS)
+        return torch.cat([grid.permute(0, 2, 3, 1).flatten(1) for grid in grids], 1)
+
+
+def _grid(features: Tensor, side: int) -> Tensor:
+    if not features.is_mps:
+        return nn.functional.adaptive_avg_pool2d(features, side)
+    # Apple's GPUs pool only by whole factors. Pooling the identity gives the same weights as a matrix.
+    weights = nn.functional.adaptive_avg_pool1d(torch.eye(features.shape[-1]), side).to(features)
+    return weights.T @ features @ weights
+
+
+class PooledHead(LinearHead):
+    """From what the first three stages see at the patch's centre and over all of it, and from its coarse pixels."""
+
+    n_stages = 3
+    _CENTRE = 0.2  # the deviation of the Gaussian window, as a share of the patch's side
+    _COARSE = 3  # pixels
+
+    def __init__(self, widths: tuple[int, ...]) -> None:
+        stages = [width for width in widths[1 : self.n_stages + 1] for _ in ("centre", "whole")]
+        super().__init__([*stages, (PATCH_SIZE // self._COARSE) ** 2])
+
+    def _windows(self, features: Tensor) -> Tensor:
+        side = features.shape[-1]
+        place = (torch.arange(side, device=features.device, dtype=features.dtype) + 0.5) / side - 0.5
+        centre = torch.exp(-(place[:, None].square() + place.square()) / (2 * self._CENTRE**2)).flatten()
+        return torch.stack([centre / centre.sum(), torch.full_like(centre, 1 / side**2)])
+
+    def pool(self, channels: Tensor, maps: list[Tensor]) -> Tensor:
+        """The head's input, `(N, sum(sizes))`. The roots keep a few strong responses from deciding a distance."""
+        dtype = torch.promote_types(channels.dtype, torch.float32)
+        with autocast(channels.device, torch.float32):
+            stages = (own.to(dtype) for own in maps[1:])
+            means = [(self._windows(own) @ own.permute(0, 2, 3, 1).flatten(1, 2)).flatten(1) for own in stages]
+            power = nn.functional.avg_pool2d(channels.to(dtype), self._COARSE).square().sum(1).flatten(1)
+            return (torch.cat([*means, power], 1) + 1e-3).sqrt()
+
+
+HEADS: dict[Head, type[PooledHead | GridHead | MlpHead]] = {"pooled": PooledHead, "grid": GridHead, "mlp": MlpHead}

@@ -18,7 +18,7 @@ from mrifeat._core.storage import Format, digest, is_safetensors, load_weights, 
 from mrifeat.encoder.backbone import Trunk, load_imagenet
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.grain import Grain, GrainFilter
-from mrifeat.encoder.heads import N_FEATURES, GridHead, MlpHead
+from mrifeat.encoder.heads import HEADS, N_FEATURES
 from mrifeat.encoder.history import Seen, recorded
 from mrifeat.encoder.preprocessing import Preprocessing
 from mrifeat.encoder.shipped import shipped_filter
@@ -27,7 +27,7 @@ from mrifeat.patches.tissue import PATCH_SIZE
 
 logger = logging.getLogger(__name__)
 
-FORMAT = Format("encoder", 2)  # version 1 has no grain
+FORMAT = Format("encoder", 2)  # version 1 has no grain and no pooled head
 _GRAIN = "grain."
 FILE_NAME = "encoder.safetensors"
 
@@ -41,7 +41,8 @@ class Architecture:
     Attributes:
         backbone: the ResNet.
         stem: `aligned` keeps ImageNet's first layer, and `random` draws a new one.
-        head: `grid` is linear in coarse grids of the early stages, and `mlp` is the paper's.
+        head: `pooled` is linear in means of the first three stages, `grid` in coarse grids of the early stages, and
+            `mlp` is the paper's.
     """
 
     backbone: Backbone = "resnet18"
@@ -100,8 +101,9 @@ class Encoder(nn.Module):
         self.grain: Grain | None = None
         self.history: Seen | Path | None = None
         with seeded(seed):
-            self.trunk = Trunk(architecture.backbone)
-            self.head = (GridHead if architecture.head == "grid" else MlpHead)(self.trunk.widths)
+            head = HEADS[architecture.head]
+            self.trunk = Trunk(architecture.backbone, n_stages=head.n_stages)
+            self.head = head(self.trunk.widths)
         self.to(memory_format=torch.channels_last).eval()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -152,7 +154,7 @@ class Encoder(nn.Module):
         Returns:
             `(N, D)`, in at least float32.
         """
-        pooled = self.head.pool(self.trunk(channels))
+        pooled = self.head.pool(channels, self.trunk(channels))
         return pooled.to(torch.promote_types(pooled.dtype, torch.float32))
 
     def features(self, pooled: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """Held-out patches, and every measurement of an encoder on them."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,7 +11,8 @@ from torch import Tensor
 
 from mrifeat._core.errors import require
 from mrifeat._core.intervals import Estimate
-from mrifeat.bank.memory import MemoryBank
+from mrifeat._core.storage import digest
+from mrifeat.adaptation.damage import from_spoilt
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.grain import GrainFilter
 from mrifeat.encoder.model import Encoder, filter_of
@@ -17,13 +20,14 @@ from mrifeat.encoder.shipped import shipped_filter
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
+from mrifeat.evaluation.neighbours import SPOILS, nearest_of_others, pixel_features, probe_hits, share_kept
 from mrifeat.evaluation.recall import CHANGES, GALLERY, found_again, perturb
 from mrifeat.evaluation.selectivity import DAMAGES, Trials
 from mrifeat.images.metrics import similarity_map
 from mrifeat.loss.distances import DenseDistance, PatchDistance
 from mrifeat.patches.patchset import PatchSet, rank_within
 
-_NEIGHBOUR_QUERIES, _NEIGHBOURS = 250, 5
+_QUERIES = 250
 _SHOWN = 8
 _LANDSCAPE_PATCHES = 48
 _TRIALS = 128
@@ -52,9 +56,12 @@ class Bench:
     """Patches of unseen subjects. Decoders are fitted on every other subject and scored on the rest.
 
     At most `n_patches` are kept, evenly from all slices. Every encoder meets the same patches and perturbations.
+    `labels` has one for each file, which all its patches take.
     """
 
-    def __init__(self, patches: PatchSet, *, n_patches: int, device: torch.device) -> None:
+    def __init__(
+        self, patches: PatchSet, *, n_patches: int, device: torch.device, labels: Mapping[Path, str] | None = None
+    ) -> None:
         require(len(patches.subjects) >= 2, "evaluation needs at least two subjects that no encoder was adapted on")
         if len(patches) > n_patches:
             patches = patches.select(
@@ -69,6 +76,16 @@ class Bench:
         rng = np.random.default_rng(0)
         self.gallery = torch.from_numpy(rng.permutation(len(patches))[:GALLERY])
         self.shown = torch.from_numpy(rng.permutation(len(self.scored))[:_SHOWN])
+        self.queries = self.gallery[:_QUERIES]
+        self.classes = None if labels is None else self._of_patches([labels[Path(o.file)] for o in patches.origins])
+
+    def _of_patches(self, names: list[str]) -> Tensor:
+        """Each patch's number among the distinct `names`, of which its slice has one."""
+        return torch.from_numpy(np.unique(names, return_inverse=True)[1])[self.patches.positions[:, 0]]
+
+    def fingerprint(self) -> str:
+        """Identifies the patches and their labels."""
+        return digest({} if self.classes is None else {"": self.classes}, self.patches.fingerprint())
 
     @cached_property
     def magnitudes(self) -> tuple[Tensor, Tensor]:
@@ -84,6 +101,14 @@ class Bench:
         """The gallery under each change alone, and under `all`."""
         sets = {name: [name] for name in CHANGES} | {"all": list(CHANGES)}
         return {name: perturb(self.patches, self.gallery, own, np.random.default_rng(1)) for name, own in sets.items()}
+
+    @cached_property
+    def spoilt(self) -> dict[str, Tensor]:
+        """The queries under each kind of strong damage."""
+        positions = self.patches.positions[self.queries]
+        return {
+            name: from_spoilt(self.patches, positions, own, np.random.default_rng(4)) for name, own in SPOILS.items()
+        }
 
     @cached_property
     def _trials(self) -> Trials:
@@ -106,11 +131,15 @@ class Bench:
         return self._over_subjects(self.scored, patch_nrmse(decoded, self.magnitudes[1]))
 
     def references(self, *, quick: bool) -> Measured:
-        """The mean patch, PCA-128, the loss with no encoder and, unless `quick`, the checks of the decoder."""
+        """The mean patch, PCA-128, pixel correlation, no encoder's loss and, unless `quick`, the decoder's checks."""
         fitted, scored = self.magnitudes
         codes, queries, decoded = pixel_pca(fitted, scored)
         metrics = {"mean_patch": self._error(fitted.mean(0).expand_as(scored)), "pca": self._error(decoded)}
         metrics |= self._selectivity(shipped_filter(), dense=DenseDistance())
+        chunks = torch.arange(len(self.patches)).split(512)
+        metrics |= self._retrieval(
+            pixel_features, torch.cat([pixel_features(self.patches[own]) for own in chunks])
+        ).metrics
         if not quick:
             shuffled = codes[torch.from_numpy(np.random.default_rng(2).permutation(len(codes)))]
             metrics["decoder_on_pca"] = self._error(conv_decoder(codes, fitted, queries))
@@ -127,33 +156,55 @@ class Bench:
             metrics[f"{name}_nrmse"] = self._error(decoded)
         for order, values in enumerate(energies(features, self.subjects).T):
             metrics[f"e{order}"] = self._over_subjects(torch.arange(len(features)), values)
-        for name, changed in self.perturbed.items():
-            hits = found_again(embed(changed), features[self.gallery])
-            metrics[f"recall_{name.replace(' ', '_')}"] = self._over_subjects(self.gallery, hits)
+        if self.classes is not None:
+            hits = probe_hits(features.double().cpu().numpy(), self.classes.numpy(), self.subjects.numpy())
+            metrics["probe_accuracy"] = self._over_subjects(torch.arange(len(features)), torch.from_numpy(hits))
         metrics |= self._selectivity(filter_of(encoder), dense=DenseDistance(), patch=PatchDistance(encoder))
-        alike = self._neighbours(features)
+        alike = self._retrieval(embed, features)
         metrics |= alike.metrics
         pictures = {"decoded": decoded[self.shown].cpu(), **alike.pictures}
         if landscape:
-            views = self.patches[self.gallery[:_LANDSCAPE_PATCHES]], self.perturbed["all"][:_LANDSCAPE_PATCHES]
+            chosen, mild = self.gallery[:_LANDSCAPE_PATCHES], set(CHANGES) - {"undersampling"}
+            views = self.patches[chosen], perturb(self.patches, chosen, mild, np.random.default_rng(1))
             pictures["landscape"] = loss_landscape(encoder, *(view.to(self.device) for view in views))
             metrics["roughness"] = Estimate.of([roughness(pictures["landscape"])])
         return Measured(metrics, pictures)
 
-    def _neighbours(self, features: Tensor) -> Measured:
-        """How like its five nearest patches from other subjects a query is."""
-        queries, bank = self.gallery[:_NEIGHBOUR_QUERIES], MemoryBank(features)
-        k = min(_NEIGHBOURS, len(features) - int(self.subjects.bincount().max()))
-        found = [bank.search(features[query], k, exclude=self.subjects == self.subjects[query]) for query in queries]
-        distances, indices = (torch.cat(parts).cpu() for parts in zip(*found, strict=True))
+    def _likeness(self, indices: Tensor) -> dict[str, Estimate]:
+        """How like each query its neighbours at `indices` are."""
+        queries = self.queries
         similarity = [
-            float(similarity_map(_magnitudes(self.patches[own]), _magnitudes(self.patches[query.expand(k)])).mean())
+            float(
+                similarity_map(_magnitudes(self.patches[own]), _magnitudes(self.patches[query.expand(len(own))])).mean()
+            )
             for query, own in zip(queries, indices, strict=True)
         ]
         metrics = {"neighbour_ssim": self._over_subjects(queries, torch.tensor(similarity))}
-        acquisitions = np.array([origin.acquisition or "" for origin in self.patches.origins])
-        if len(set(acquisitions) - {""}) > 1:
-            of_patch = acquisitions[self.patches.positions[:, 0].numpy()]
-            same = of_patch[indices.numpy()] == of_patch[queries.numpy(), None]
-            metrics["neighbour_acquisition"] = self._over_subjects(queries, torch.from_numpy(same.mean(1)))
-        return Measured(metrics, {"neighbours": indices[:2], "distances": distances[:2]})
+        acquisitions = self._of_patches([origin.acquisition or "" for origin in self.patches.origins])
+        if len(acquisitions.unique()) > 1:
+            metrics["neighbour_acquisition"] = self._agreement(acquisitions, indices)
+        return metrics
+
+    def _agreement(self, classes: Tensor, indices: Tensor) -> Estimate:
+        return self._over_subjects(self.queries, (classes[indices] == classes[self.queries, None]).float().mean(1))
+
+    def _retrieval(self, embed: Callable[[Tensor], Tensor], features: Tensor) -> Measured:
+        """Every measure of recall and of neighbours, for unit `features` of all the patches that `embed` made."""
+        metrics = {
+            f"recall_{name.replace(' ', '_')}": self._over_subjects(
+                self.gallery, found_again(embed(changed), features[self.gallery])
+            )
+            for name, changed in self.perturbed.items()
+        }
+        search = partial(
+            nearest_of_others, asking=self.subjects[self.queries], features=features, subjects=self.subjects
+        )
+        distances, clean = search(features[self.queries])
+        found = {name: search(embed(patches))[1] for name, patches in self.spoilt.items()}
+        metrics |= self._likeness(clean)
+        metrics |= {f"kept_{name}": self._over_subjects(self.queries, share_kept(clean, found[name])) for name in found}
+        if self.classes is not None:
+            metrics |= {
+                f"precision_{n}": self._agreement(self.classes, own) for n, own in {"clean": clean, **found}.items()
+            }
+        return Measured(metrics, {"neighbours": clean[:2], "distances": distances[:2]})

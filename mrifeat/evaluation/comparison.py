@@ -31,7 +31,7 @@ from mrifeat.scans.options import ReadOptions
 
 logger = logging.getLogger(__name__)
 
-_CACHE = Format("evaluation", 2)
+_CACHE = Format("evaluation", 3)
 _OUTPUTS = {
     "results.json": Output("comparison", is_own=re.compile(rb'\{\n  "anatomy": "[^"]*",\n  "seeds"').match),
     "results.txt": Output("comparison", is_own=re.compile(rb"(?m)^Decoding error and energies \(lower").search),
@@ -62,6 +62,7 @@ def compare(
     out: PathLike,
     *,
     val: Data | None = None,
+    labels: PathLike | None = None,
     config: PathLike | Recipe | None = None,
     methods: Sequence[MethodName] | None = None,
     seeds: Sequence[int] = (0,),
@@ -83,6 +84,7 @@ def compare(
         anatomy: one word, as for `adapt`.
         out: the folder to write.
         val: the scans to evaluate on. By default the `val` folders of `data`, or its subjects not adapted on.
+        labels: a CSV of those scans' files and labels, as for `evaluate`.
         config: `"paper"`, `"large"`, a TOML file or a `Recipe`.
         methods: by default all six.
         seeds: each method runs once with each.
@@ -106,15 +108,21 @@ def compare(
         name: [load_recipe(base, method=name, seed=s) for s in dict.fromkeys(seeds)] for name in methods or METHODS
     }
     outputs = [(out / name, output) for name, output in _OUTPUTS.items()]
-    with reserved(outputs, overwrite=overwrite, inputs=[data, val]):
+    with reserved(outputs, overwrite=overwrite, inputs=[data, val, labels]):
         _CACHE.output.check(out / "references.safetensors", overwrite=True)
         Encoder.pretrained(base.architecture, weights=weights)  # fail now if the weights cannot be had
         training, account = collect_patches(data, training_selection(base, anatomy, options))
         seen = [Seen.of(account.summary(training) | {"marks": account.marks(training, options)})]
         bench = held_out_bench(
-            data if val is None else val, seen, anatomy=anatomy, patches=patches, options=options, device=device
+            data if val is None else val,
+            seen,
+            anatomy=anatomy,
+            labels=labels,
+            patches=patches,
+            options=options,
+            device=device,
         )
-        key = [_CACHE.version, bench.patches.fingerprint(), quick]
+        key = [_CACHE.version, bench.fingerprint(), quick]
 
         measured, curves = {}, {}
         for name, own in recipes.items():

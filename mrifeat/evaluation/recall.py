@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mrifeat.adaptation.damage import from_spoilt, undersampled
 from mrifeat.patches.patchset import PatchSet
 from mrifeat.patches.tissue import PATCH_SIZE
 
-CHANGES = ("phase", "gain", "smooth phase", "shift", "noise")
+CHANGES = ("phase", "gain", "smooth phase", "shift", "noise", "undersampling")
 GALLERY = 500
 _TOP = 5
 _SHIFT, _NOISE = 2, 0.03
@@ -21,7 +22,9 @@ def perturb(patches: PatchSet, indices: Tensor, changes: Collection[str], rng: n
     if "shift" in changes:
         room = positions[:, 1:] + PATCH_SIZE + _SHIFT <= patches.shapes[positions[:, 0]]
         positions[:, 1:] += torch.where(room, _SHIFT, -_SHIFT)
-    images = patches.crop(positions)
+    images = (
+        from_spoilt(patches, positions, undersampled, rng) if "undersampling" in changes else patches.crop(positions)
+    )
     if "phase" in changes:
         images = images * torch.from_numpy(np.exp(2j * np.pi * rng.random((count, 1, 1)))).to(images)
     if "gain" in changes:

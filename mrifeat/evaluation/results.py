@@ -6,17 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.errors import require
+from mrifeat._core.intervals import Estimate
 from mrifeat._core.limits import check_limits
 from mrifeat._core.paths import PathLike, as_paths, short_names
 from mrifeat._core.tables import Table
 from mrifeat.encoder.history import Seen
 from mrifeat.encoder.model import Encoder, as_encoder, seen_by
 from mrifeat.evaluation.bench import Bench, Measured
+from mrifeat.evaluation.measures import DECODER_REFERENCES, GROUPS, Group, Measure
+from mrifeat.patches.patchset import PatchSet
 from mrifeat.patches.selection import Data, Selection, collect_patches
 from mrifeat.scans.identity import linked_marks
 from mrifeat.scans.options import ReadOptions
+from mrifeat.scans.sheet import read_sheet
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,36 +33,6 @@ _PER_SLICE = 100
 _UNKNOWN = (
     "Whom {} was adapted on is not known, since its run.json (or its anchor's) is missing: they may be among these."
 )
-_TABLES = {
-    "Decoding error and energies (lower is better)": {
-        "decoder_nrmse": "decoder NRMSE",
-        "ridge_nrmse": "ridge NRMSE",
-        "e0": "E0",
-        "e1": "E1",
-        "e2": "E2",
-        "roughness": "roughness",
-    },
-    "Recall in the top 5 (higher is better)": {
-        f"recall_{name.replace(' ', '_')}": name for name in ("phase", "gain", "smooth phase", "shift", "noise", "all")
-    },
-    "Neighbours from other subjects (higher is better)": {
-        "neighbour_ssim": "SSIM",
-        "neighbour_acquisition": "same acquisition",
-    },
-}
-_LOSS_TITLE = "As a loss: the response to each damage over that to grain (higher is better)"
-_LOSS_HEADINGS = {
-    "dense_detail": "lost detail",
-    "dense_aliasing": "aliasing",
-    "patch_detail": "patch mode: lost detail",
-    "patch_aliasing": "patch mode: aliasing",
-}
-_REFERENCES = {
-    "mean_patch": "mean patch",
-    "pca": "PCA-128 of the pixels",
-    "decoder_on_pca": "decoder on PCA features (should be near PCA)",
-    "decoder_on_shuffled": "decoder on shuffled features (should not beat the mean patch)",
-}
 
 
 @dataclass(frozen=True)
@@ -88,27 +64,56 @@ class Evaluation:
 
         return landscapes_figure(self, names=names)
 
+    def _measured(self, group: Group) -> dict[str, Measure]:
+        return {
+            key: own for key, own in group.measures.items() if all(key in e.metrics for e in self.encoders.values())
+        }
+
+    def differences(self) -> dict[str, dict[str, Estimate]]:
+        """Each later encoder minus the first.
+
+        Returns:
+            The main measures' differences by encoder, with paired 95% intervals over subjects.
+        """
+        keys = [key for group in GROUPS for key, measure in self._measured(group).items() if measure.paired]
+        (_, first), *others = self.encoders.items()
+        return {name: {key: own.metrics[key] - first.metrics[key] for key in keys} for name, own in others}
+
+    def explained(self) -> list[tuple[Table, str]]:
+        """The `tables`, each with what it shows.
+
+        Returns:
+            Each table, and a few sentences on it and its columns.
+        """
+        tables, headings = [], {}
+        for group in GROUPS:
+            measures = self._measured(group)
+            headings |= {key: measure.heading for key, measure in measures.items()}
+            entries = [*[(group.reference or "", self.references)] * bool(group.reference), *self.encoders.items()]
+            rows = [
+                [name, *(f"{own.metrics[key]:.3f}" if key in own.metrics else "" for key in measures)]
+                for name, own in entries
+            ]
+            meanings = " ".join([group.meaning, *(f"{own.heading}: {own.meaning}." for own in measures.values())])
+            if measures:
+                tables.append((Table(group.title, ["encoder", *map(headings.__getitem__, measures)], rows), meanings))
+        found = self.references.metrics
+        rows = [[name, f"{found[key]:.3f}"] for key, name in DECODER_REFERENCES.items() if key in found]
+        tables.append((Table("References", ["", "NRMSE"], rows), "No information, and the best linear code of 128."))
+        if differences := self.differences():
+            keys = next(iter(differences.values()))
+            rows = [[headings[key], *(f"{own[key]:+.3f}" for own in differences.values())] for key in keys]
+            table = Table(f"Difference from {next(iter(self.encoders))}", ["measure", *differences], rows)
+            tables.append((table, "Paired over subjects. An interval that leaves out 0 is a clear difference."))
+        return tables
+
     def tables(self) -> list[Table]:
-        """The results, with 95% intervals over subjects.
+        """The results, with 95% intervals over subjects, and each encoder's paired difference from the first.
 
         Returns:
             The tables. `str` of each is aligned text.
         """
-        tables = []
-        for title, headings in _TABLES.items():
-            keys = [key for key in headings if all(key in measured.metrics for measured in self.encoders.values())]
-            rows = [[name, *(f"{own.metrics[key]:.3f}" for key in keys)] for name, own in self.encoders.items()]
-            tables.append(Table(title, ["encoder", *(headings[key] for key in keys)], rows))
-        found = self.references.metrics
-        rows = [[name, f"{found[key]:.3f}"] for key, name in _REFERENCES.items() if key in found]
-        return [self._loss_table(), tables[0], Table("References", ["", "NRMSE"], rows), *tables[1:]]
-
-    def _loss_table(self) -> Table:
-        rows = [
-            [name, *(f"{own.metrics[key]:.2f}" if key in own.metrics else "" for key in _LOSS_HEADINGS)]
-            for name, own in [("no encoder", self.references), *self.encoders.items()]
-        ]
-        return Table(_LOSS_TITLE, ["encoder", *_LOSS_HEADINGS.values()], rows)
+        return [table for table, _ in self.explained()]
 
     def record(self) -> dict[str, Any]:
         """Everything but the pictures, for JSON.
@@ -122,7 +127,18 @@ class Evaluation:
             "n_patches": len(self.bench.patches),
             "references": self.references.metrics,
             "encoders": {name: measured.metrics for name, measured in self.encoders.items()},
+            "differences": self.differences(),
         }
+
+
+def _labelled(patches: PatchSet, labels: PathLike) -> tuple[PatchSet, dict[Path, str]]:
+    """The patches of the files that the CSV `labels` lists, and those files' labels."""
+    files = [Path(origin.file) for origin in patches.origins]
+    sheet = read_sheet(labels, "label", list(dict.fromkeys(files)))
+    require(len(set(sheet.values())) >= 2, f"{labels} gives these scans only one label: it needs at least two")
+    if unlabelled := set(files) - sheet.keys():
+        logger.warning("Left out %d file(s) with no label, such as %s.", len(unlabelled), min(unlabelled).name)
+    return patches.select(torch.tensor([file in sheet for file in files])[patches.positions[:, 0]]), sheet
 
 
 def held_out_bench(
@@ -130,6 +146,7 @@ def held_out_bench(
     seen: Collection[Seen],
     *,
     anatomy: str | None = None,
+    labels: PathLike | None = None,
     subjects: int = 50,
     patches: int = 8000,
     options: ReadOptions | None = None,
@@ -151,7 +168,8 @@ def held_out_bench(
     )
     found, account = collect_patches(data, selection, quiet=True)
     account.log()
-    bench = Bench(found, n_patches=patches, device=device)
+    found, sheet = (found, None) if labels is None else _labelled(found, labels)
+    bench = Bench(found, n_patches=patches, device=device, labels=sheet)
     logger.info("Evaluating on %d patches of %d subjects.", len(bench.patches), len(bench.patches.subjects))
     return bench
 
@@ -160,6 +178,7 @@ def evaluate(
     encoders: Encoder | PathLike | Sequence[PathLike] | Mapping[str, Encoder | PathLike],
     data: Data,
     *,
+    labels: PathLike | None = None,
     quick: bool = False,
     landscape: bool = False,
     subjects: int = 50,
@@ -172,6 +191,7 @@ def evaluate(
     Args:
         encoders: one, several files, or encoders by name.
         data: scans, a folder or a patch set. Under a root, the val folders.
+        labels: a CSV of file and label. It adds the neighbours' precision and the linear probe's accuracy.
         quick: leave out the convolutional decoder.
         landscape: add the loss landscape and its roughness.
         subjects: the most subjects to read.
@@ -193,6 +213,8 @@ def evaluate(
     notes = [_UNKNOWN.format(name) for name, own in seen.items() if not own.is_complete]
     for note in notes:
         logger.warning(note)
-    bench = held_out_bench(data, seen.values(), subjects=subjects, patches=patches, options=options, device=device)
+    bench = held_out_bench(
+        data, seen.values(), labels=labels, subjects=subjects, patches=patches, options=options, device=device
+    )
     measured = {name: bench.measure(encoder, quick=quick, landscape=landscape) for name, encoder in loaded.items()}
     return Evaluation(bench, bench.references(quick=quick), measured, notes)

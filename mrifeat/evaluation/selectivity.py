@@ -20,6 +20,7 @@ from mrifeat.images.frame import frame_of
 
 DAMAGES = ("detail", "aliasing")
 _BLUR = 1.0  # pixels
+_LEAST_GRAIN = 0.005  # of bright tissue, so that scans with no noise give a ratio too
 _ACCELERATION, _CENTRE = 4, 0.16  # every fourth column of k-space is kept, and this share about its centre
 
 
@@ -36,7 +37,7 @@ class Trials:
     def __init__(self, patches: Tensor) -> None:
         frame = frame_of(to_channels(patches))
         images, self.body = frame(to_channels(patches)), frame.body
-        spectra = read_grain(shipped_filter().to(patches.device), images, self.body)[1].cpu()
+        spectra = read_grain(shipped_filter().to(patches.device), images, self.body)[1].cpu().clamp(min=_LEAST_GRAIN**2)
         rng, has_phase = np.random.default_rng(3), patches.imag.flatten(1).any(1)[:, None, None]
         draws = (draw_grain(spectra, patches.shape[-1], rng)[0].to(patches.device) for _ in range(2))
         first, second = (to_channels(torch.complex(grain.real, grain.imag * has_phase)) for grain in draws)

@@ -5,23 +5,25 @@ from typing import Any, Self, get_args
 import numpy as np
 import torch
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_array, check_random_state, check_X_y
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mrifeat._core.errors import require
 from mrifeat._core.paths import PathLike
 from mrifeat._core.storage import Format
 from mrifeat.probing.logistic import fit_logistic
 from mrifeat.probing.projections import ProbeMethod, learn_directions
+from mrifeat.probing.region import Region
 from mrifeat.scans.source import Array
 
-FORMAT = Format("probe", 1)
+FORMAT = Format("probe", 2)  # version 1 shrinks nothing, and has no feature names and no region
 _DIMENSIONS = (1, 4, 16, 64, 256)
 _STRENGTHS = (0.1, 1.0, 10.0, 100.0)
 _FOLDS = 4
+SHRINK = 0.3
 
 
 def _array(values: Any) -> Any:
@@ -29,15 +31,6 @@ def _array(values: Any) -> Any:
         return values
     values = values.detach().cpu()
     return (values.double() if values.is_floating_point() else values).numpy()
-
-
-def _labelled(x: Any, y: Any) -> tuple[Array, Array, Array]:
-    """Features, the distinct labels, and each sample's number among them."""
-    x, y = check_X_y(_array(x), _array(y), dtype=np.float64)
-    check_classification_targets(y)
-    labels, classes = np.unique(y, return_inverse=True)
-    require(len(labels) >= 2, f"got only the class {labels[0]}: a probe needs at least two")
-    return x, labels, classes
 
 
 def _folds(classes: Array, groups: Any, rng: np.random.RandomState) -> Array:
@@ -77,7 +70,7 @@ def _validation_losses(projected: Array, classes: Array, folds: Array, strengths
     return np.asarray((losses * ~folds / np.bincount(classes)[classes]).sum((1, 2)))
 
 
-class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class ProjectAndProbe(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Pro² (Chen et al. 2023): learn orthogonal predictive directions on a source, and probe them on a target.
 
     Args:
@@ -85,12 +78,14 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         C: the probe's inverse regularisation. None picks it in the same way.
         method: `"pro2"`, or one of its baselines: `"random"` orthogonal directions, a plain linear probe (`"dfr"`),
             `"teney"`'s unaligned classifiers, and `"no-orthogonality"`.
+        shrink: where `n_components` is picked, the later directions keep this weight. 0 is the paper's cut-off.
         random_state: decides the directions' start and the folds.
 
     Attributes:
-        components_: the unit directions in use, `(n_components_, n_features_in_)`.
+        components_: the leading unit directions, `(n_components_, n_features_in_)`.
         coef_: with `intercept_`, the fitted classifier in the original feature space, a row for each class.
         encoder_: the fingerprint of the encoder that made the features, if it was recorded.
+        region_: where the scans that it was fitted on lie, if that was recorded.
     """
 
     def __init__(
@@ -99,41 +94,63 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         *,
         C: float | None = None,
         method: ProbeMethod = "pro2",
+        shrink: float = SHRINK,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
-        self.n_components, self.C, self.method, self.random_state = n_components, C, method, random_state
+        self.n_components, self.C, self.method = n_components, C, method
+        self.shrink, self.random_state = shrink, random_state
 
     def __sklearn_clone__(self) -> Self:
-        """A clone keeps the projection, which saw no target label, so that model selection works on `fit`."""
+        """A clone keeps the source, which has no target label, so that model selection works on `fit`."""
         clone: Self = super().__sklearn_clone__()
-        if hasattr(self, "basis_"):
-            clone._keep(self.basis_, self._projected_by)
+        if hasattr(self, "_source"):
+            kept = ("_source", "_bases", "n_features_in_", "feature_names_in_")
+            clone.__dict__.update({name: value for name, value in vars(self).items() if name in kept})
+            clone.basis_ = clone.components_ = self.basis_
         return clone
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
-    def _keep(self, basis: Array, method: ProbeMethod) -> None:
-        self.basis_, self.components_, self.n_features_in_ = basis, basis, basis.shape[1]
-        self._projected_by = method
-        self.__dict__.pop("coef_", None)
+    def _labelled(self, x: Any, y: Any, *, reset: bool) -> tuple[Array, Array, Array]:
+        """Features, the distinct labels, and each sample's number among them."""
+        x, y = validate_data(self, _array(x), _array(y), dtype=np.float64, reset=reset)
+        check_classification_targets(y)
+        labels, classes = np.unique(y, return_inverse=True)
+        require(len(labels) >= 2, f"got only one class, {labels[0]}: a probe needs at least two")
+        return x, labels, classes
+
+    def _learn(self, x: Array, classes: Array) -> Array:
+        require(self.method in get_args(ProbeMethod), f"got method={self.method!r}: use one of {get_args(ProbeMethod)}")
+        width = x.shape[1]
+        count = min(width, _DIMENSIONS[-1]) if self.n_components is None else self.n_components
+        require(1 <= count <= width, f"got n_components={count}: it must be from 1 to the width, n_features = {width}")
+        return learn_directions(x, classes, count, self.method, check_random_state(self.random_state).randint(2**31))
+
+    def _of_source(self) -> Array:
+        """The source's directions for the present settings. Clones share those that any of them has learnt."""
+        basis = self._bases.get(self.method)
+        needed = self.n_components or min(self.n_features_in_, _DIMENSIONS[-1])
+        if basis is None or len(basis) < (needed if self._source else self.n_components or 1):
+            require(self._source, "a stored probe has no source to learn other directions from: call project again")
+            basis = self._bases[self.method] = self._learn(*self._source)
+        return basis
 
     def project(self, x: Any, y: Any) -> Self:
         """Learn the directions from the source.
 
         Args:
-            x: features `(N, D)`: an array or a tensor.
+            x: features `(N, D)`: an array, a tensor or a data frame.
             y: their labels `(N,)`.
 
         Returns:
             This estimator.
         """
-        require(self.method in get_args(ProbeMethod), f"got method={self.method!r}: use one of {get_args(ProbeMethod)}")
-        x, _, classes = _labelled(x, y)
-        count = min(x.shape[1], _DIMENSIONS[-1]) if self.n_components is None else self.n_components
-        require(1 <= count <= x.shape[1], f"got n_components={count}: it must be from 1 to the width, {x.shape[1]}")
-        seed = check_random_state(self.random_state).randint(2**31)
-        self._keep(learn_directions(x, classes, count, self.method, seed), self.method)
+        x, _, classes = self._labelled(x, y, reset=True)
+        self._source: tuple[Array, ...] = (x.copy(), classes)
+        self._bases: dict[str, Array] = {}
+        self.basis_ = self.components_ = self._of_source()
+        self.__dict__.pop("coef_", None)
         return self
 
     def dimensions(self) -> list[int]:
@@ -145,53 +162,54 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         most = len(self.basis_)
         if self.method == "dfr":
             return [most]
-        require((self.n_components or 1) <= most, f"only {most} directions were learnt: call project again")
         return [self.n_components] if self.n_components else [*(size for size in _DIMENSIONS if size < most), most]
 
+    def _weighted(self, size: int) -> Array:
+        """The first `size` directions and, unless their number was given, the others shrunk."""
+        if self.n_components or not self.shrink:
+            return self.basis_[:size]
+        return np.vstack([self.basis_[:size], self.shrink * self.basis_[size:]])
+
     def fit(self, x: Any, y: Any, groups: Any = None) -> Self:
-        """Train the probe on a few target labels.
+        """Train the probe on a few target labels. With no `project` before, those are the source too.
 
         Args:
-            x: features `(N, D)`: an array or a tensor.
+            x: features `(N, D)`: an array, a tensor or a data frame.
             y: their labels `(N,)`.
             groups: each sample's subject, so that a subject's samples share a fold.
 
         Returns:
             This estimator.
         """
-        if getattr(self, "_projected_by", None) != self.method:
-            raise NotFittedError("call project(x_source, y_source) before fit")
         require(self.C is None or self.C > 0, f"got C={self.C}: it must be above 0")
-        x, labels, classes = _labelled(x, y)
-        projected = self._features(x) @ self.basis_.T
+        require(0 <= self.shrink <= 1, f"got shrink={self.shrink}: it must be from 0 to 1")
+        has_source = hasattr(self, "_source")
+        x, labels, classes = self._labelled(x, y, reset=not has_source)
+        self.basis_ = self._of_source() if has_source else self._learn(x, classes)
         dimensions, strengths = self.dimensions(), _STRENGTHS if self.C is None else (self.C,)
         folds = _folds(classes, groups, check_random_state(self.random_state))
         if len(folds) > 1 and len(dimensions) * len(strengths) > 1:
-            losses = np.array(
-                [_validation_losses(projected[:, :size], classes, folds, strengths) for size in dimensions]
-            )
-            row, column = divmod(int(losses.argmin()), len(strengths))
+            losses = [_validation_losses(x @ self._weighted(size).T, classes, folds, strengths) for size in dimensions]
+            row, column = divmod(int(np.argmin(losses)), len(strengths))
             self.n_components_, self.C_ = dimensions[row], strengths[column]
         else:  # with one label of some class there is nothing to hold out
             enough = [size for size in dimensions if size >= len(labels) - 1]
             self.n_components_, self.C_ = (enough or dimensions[-1:])[0], self.C or 1.0
-        self.components_ = self.basis_[: self.n_components_]
-        standard, mean, scale = _standardise(projected[:, : self.n_components_])
+        self.components_, directions = self.basis_[: self.n_components_], self._weighted(self.n_components_)
+        standard, mean, scale = _standardise(x @ directions.T)
         (model,) = fit_logistic(standard, classes, np.ones((1, len(x))), np.array([self.C_]))
         self.classes_ = labels
-        self.coef_, self.intercept_ = model[:-1].T @ self.components_ / scale, model[-1] - mean @ model[:-1] / scale
+        self.coef_, self.intercept_ = model[:-1].T @ directions / scale, model[-1] - mean @ model[:-1] / scale
         return self
 
     def _features(self, x: Any) -> Array:
-        x = check_array(_array(x), dtype=np.float64)
-        require(x.shape[1] == self.n_features_in_, f"got {x.shape[1]} features, but project saw {self.n_features_in_}")
-        return np.asarray(x)
+        return np.asarray(validate_data(self, _array(x), dtype=np.float64, reset=False))
 
     def transform(self, x: Any) -> Array:
-        """The features along the directions in use.
+        """The features along the leading directions.
 
         Args:
-            x: features `(N, D)`: an array or a tensor.
+            x: features `(N, D)`: an array, a tensor or a data frame.
 
         Returns:
             `(N, n_components_)`.
@@ -253,7 +271,11 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "encoder_": getattr(self, "encoder_", None),
         }
         tensors = {name: torch.from_numpy(getattr(self, name).copy()) for name in ("basis_", "coef_", "intercept_")}
-        FORMAT.save(path, tensors, {"settings": settings, "fitted": fitted, "classes": self.classes_.tolist()})
+        description = {"settings": settings, "fitted": fitted, "classes": self.classes_.tolist()}
+        description["features"] = list(getattr(self, "feature_names_in_", ()))
+        if region := getattr(self, "region_", None):
+            tensors["prototypes"], description["radius"] = torch.from_numpy(region.prototypes), region.radius
+        FORMAT.save(path, tensors, description)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -266,8 +288,12 @@ class ProjectAndProbe(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             The fitted probe.
         """
         tensors, description = FORMAT.load(path)
-        probe = cls(**description["settings"])
-        probe._keep(tensors["basis_"].numpy(), probe.method)
+        probe = cls(**{"shrink": 0.0} | description["settings"])
+        if "radius" in description:
+            probe.region_ = Region(tensors.pop("prototypes").numpy(), description["radius"])
+        if description.get("features"):
+            probe.feature_names_in_ = np.array(description["features"], object)
         probe.__dict__.update(description["fitted"], **{name: tensor.numpy() for name, tensor in tensors.items()})
+        probe._source, probe._bases, probe.n_features_in_ = (), {probe.method: probe.basis_}, probe.basis_.shape[1]
         probe.classes_, probe.components_ = np.array(description["classes"]), probe.basis_[: probe.n_components_]
         return probe

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from mrifeat.probing.projections import METHOD_NAMES
 from mrifeat.probing.study import Study
 
 
@@ -18,7 +19,8 @@ def study_figure(study: Study) -> Figure:
     heat.set(ylabel="directions", title="Pro²: balanced accuracy (%)")
     for name, row in study.by_method.items():
         spread = [100 * (0 if cell.high is None else cell.high - cell.mean) for cell in row.values()]
-        lines.errorbar(range(len(row)), [100 * cell.mean for cell in row.values()], spread, label=name, capsize=2)
+        means = [100 * cell.mean for cell in row.values()]
+        lines.errorbar(range(len(row)), means, spread, label=METHOD_NAMES[name], capsize=2)
     lines.set_title("Methods, with 95% intervals over seeds")
     lines.legend(frameon=False, fontsize=8)
     for axes in (heat, lines):

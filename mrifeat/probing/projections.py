@@ -13,6 +13,14 @@ from mrifeat.scans.source import Array
 
 ProbeMethod = Literal["pro2", "random", "dfr", "teney", "no-orthogonality"]
 
+METHOD_NAMES = {
+    "pro2": "Pro²",
+    "random": "random directions",
+    "dfr": "plain probe",
+    "teney": "diverse classifiers",
+    "no-orthogonality": "not orthogonal",
+}
+
 _STEPS, _RATE, _DECAY = 100, 0.01, 0.01
 _DIVERSITY = 10.0
 

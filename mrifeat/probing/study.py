@@ -13,7 +13,7 @@ from mrifeat._core.errors import InputError, require
 from mrifeat._core.intervals import Estimate
 from mrifeat._core.tables import Table
 from mrifeat.probing.estimator import ProjectAndProbe
-from mrifeat.probing.projections import ProbeMethod
+from mrifeat.probing.projections import METHOD_NAMES, ProbeMethod
 from mrifeat.scans.source import Array
 
 SIZES = (2, 8, 32, 128)
@@ -57,9 +57,10 @@ class Study:
             The table. `str` of it is aligned text.
         """
         gain = {size: self.by_method["pro2"][size] - self.by_method["dfr"][size] for size in self.sizes}
+        named = {METHOD_NAMES[method]: row for method, row in self.by_method.items()}
         rows = [
             [name, *(f"{Estimate.of(100 * value for value in cell.values):.1f}" for cell in row.values())]
-            for name, row in {**self.by_method, "pro2 − dfr": gain}.items()
+            for name, row in {**named, "Pro² − plain probe": gain}.items()
         ]
         title = "Balanced accuracy (%) on unseen target subjects, by labelled patches per class"
         return Table(title, ["method", *map(str, self.sizes)], rows)

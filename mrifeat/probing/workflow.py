@@ -19,6 +19,7 @@ from mrifeat.encoder.model import Encoder, as_encoder
 from mrifeat.patches.patchset import Origin, PatchSet
 from mrifeat.patches.selection import Account, Selection, stream_patches
 from mrifeat.probing.estimator import FORMAT, ProjectAndProbe
+from mrifeat.probing.region import Region
 from mrifeat.probing.study import Labelled, Study, run_study
 from mrifeat.scans.discovery import name_subjects
 from mrifeat.scans.folders import list_scans
@@ -51,11 +52,13 @@ class Prediction(NamedTuple):
         file: its path.
         label: the likeliest class.
         probability: that class's mean probability over the file's patches.
+        unfamiliar: the scan is unlike any that the probe was fitted on, so neither means much.
     """
 
     file: str
     label: str
     probability: float
+    unfamiliar: bool = False
 
 
 def _embed_files(encoder: Encoder, data: Paths, options: ReadOptions | None, device: DeviceLike) -> Iterator[Embedded]:
@@ -130,6 +133,7 @@ def _study_and_fit(
     probe = ProjectAndProbe(random_state=0).project(many.features, many.labels)
     probe.fit(few.features, few.labels, groups=few.subjects)
     probe.encoder_ = encoder.fingerprint()
+    probe.region_ = Region.of(np.vstack([many.features, few.features]), np.r_[many.subjects, few.subjects])
     return study, probe
 
 
@@ -206,8 +210,11 @@ def label_scans(
     probe = probe if isinstance(probe, ProjectAndProbe) else ProjectAndProbe.load(probe)
     same = getattr(probe, "encoder_", None) in (None, encoder.fingerprint())
     require(same, "the probe was fitted on another encoder's features: pass that encoder")
-    predictions = []
+    predictions, region = [], getattr(probe, "region_", None)
     for file in _embed_files(encoder, data, options, device):
         mean = probe.predict_proba(file.features).mean(0)
-        predictions.append(Prediction(file.slices[0].file, str(probe.classes_[mean.argmax()]), float(mean.max())))
+        label, unfamiliar = str(probe.classes_[mean.argmax()]), bool(region and region.is_outside(file.features))
+        predictions.append(Prediction(file.slices[0].file, label, float(mean.max()), unfamiliar))
+    if count := sum(prediction.unfamiliar for prediction in predictions):
+        logger.warning("%d scan(s) are unlike any that the probe was fitted on: do not trust their labels.", count)
     return predictions

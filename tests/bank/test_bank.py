@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from mrifeat import Encoder, MemoryBank, Selection, index, read_scan, retrieve
 
-from factories import kspace_of, phantom, relative_error, write_h5
+from factories import head, kspace_of, phantom, relative_error, write_h5
 
 FEW = Selection(each_file=True, patches_per_slice=2)
 
@@ -121,3 +121,29 @@ def test_index_command(cli, run, root):
     assert json.loads(cli(*arguments, "--json").out)["total_patches"] == 9
     assert "leaving out 9 repeated slices" in cli(*arguments, "--add").out
     assert cli("retrieve", "a.bank", "--query", root / "multicoil_val").out.count("| rank") == 4
+
+
+@given(st.integers(0, 99), st.sampled_from([(1000, 1), (1, 1e-3), (1, 1e-5), (1, 0)]), st.sampled_from([1, 50]))
+def test_search_is_exact_among_tight_clusters(seed, scales, n_queries):
+    generator = torch.Generator().manual_seed(seed)
+    centres, spread = (torch.randn(count, 32, generator=generator) for count in (4, 9000))
+    features = scales[0] * centres.repeat(2250, 1) + scales[1] * spread
+    exclude = torch.arange(9000) % 7 == 0
+    found = MemoryBank(features).search(features[:n_queries], 5, exclude=exclude)
+    distances = (features[:n_queries, None].double() - features).norm(dim=2).masked_fill(exclude, torch.inf)
+    for own in (found.distances.double(), distances.gather(1, found.indices)):
+        torch.testing.assert_close(own, distances.topk(5, largest=False).values, rtol=1e-5, atol=0)
+
+
+def test_the_callers_buffer_may_be_used_again():
+    buffer = np.eye(4, dtype=np.float32)
+    bank = MemoryBank(buffer)
+    buffer[:] = 0
+    assert bank.search(np.eye(4), 1).indices[:, 0].tolist() == [0, 1, 2, 3]
+
+
+def test_random_queries_lie_well_inside_the_body(bank, tmp_path):
+    np.save(tmp_path / "query.npy", head(3, 288).abs())
+    centres = [result.query.record()["position"] for result in retrieve(bank, tmp_path / "query.npy", count=12)]
+    assert len(centres) == 12
+    assert np.hypot(*((np.array(centres) - 144) / [101, 86]).T).max() < 0.65

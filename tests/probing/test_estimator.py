@@ -1,4 +1,5 @@
 import numpy as np
+import pandas
 import pytest
 import torch
 from hypothesis import given, settings
@@ -7,7 +8,8 @@ from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.utils.estimator_checks import check_estimator
 
 from mrifeat import ProjectAndProbe
 from mrifeat.probing.logistic import fit_logistic
@@ -71,8 +73,6 @@ def test_cross_validation_takes_few_directions_unless_the_shift_needs_more():
 
 def test_scikit_learns_conventions():
     probe = ProjectAndProbe(2, random_state=0)
-    with pytest.raises(NotFittedError, match="project"):
-        probe.fit(*blobs(8))
     probe.project(*blobs(400))
     with pytest.raises(NotFittedError):
         probe.predict(blobs(8)[0])
@@ -112,3 +112,32 @@ def test_the_study_splits_by_subject_and_pro2_wins_without_a_shift():
     assert study.by_method["pro2"][8].mean > study.by_method["dfr"][8].mean + 0.03
     with pytest.raises(ValueError, match="one subject labelled"):
         run_study(source, target._replace(subjects=target.labels))
+
+
+def test_it_passes_scikit_learns_checks():
+    check_estimator(ProjectAndProbe(C=1.0, random_state=0), on_skip=None)
+
+
+def test_reordered_columns_are_refused_after_a_round_trip_too(tmp_path):
+    x, y = blobs(40, width=3)
+    frame = pandas.DataFrame(x, columns=list("abc"))
+    probe = ProjectAndProbe(random_state=0).project(frame, y).fit(frame, y)
+    probe.save(tmp_path / "p")
+    for call in (probe.predict, ProjectAndProbe.load(tmp_path / "p").predict, lambda own: clone(probe).fit(own, y)):
+        with pytest.raises(ValueError, match="same order"):
+            call(frame[list("cba")])
+
+
+def test_a_grid_search_over_methods_uses_the_source():
+    probe = ProjectAndProbe(1, C=1.0, random_state=0).project(*blobs(400))
+    grid = {"method": ["random", "pro2", "teney"], "n_components": [1, 2]}
+    scores = GridSearchCV(probe, grid, cv=2, error_score="raise").fit(*blobs(16, 1)).cv_results_["mean_test_score"]
+    assert scores[2:].min() > 0.85 > scores[0]
+
+
+def test_shrunk_directions_still_count_where_the_source_misleads():
+    source, (x, y) = blobs(2000), blobs(600, 1)
+    cut, shrunk = (ProjectAndProbe(shrink=shrink, random_state=0).project(*source) for shrink in (0, 0.3))
+    assert shrunk.fit(x[:2, ::-1], y[:2]).n_components_ == 1
+    assert np.linalg.matrix_rank(np.vstack([shrunk.coef_, shrunk.components_]), tol=1e-6) == 2
+    assert np.linalg.matrix_rank(np.vstack([cut.fit(x[:2], y[:2]).coef_, cut.components_]), tol=1e-6) == 1
