@@ -1,7 +1,7 @@
 """Choosing a device and the precision that is fastest on it, and seeding."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
 import numpy as np
@@ -67,6 +67,23 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     """
     kind = "cpu" if device.type == "meta" else device.type
     return torch.autocast(kind, dtype=torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
+@contextmanager
+def _without_tf32(device: torch.device) -> Iterator[None]:
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        with autocast(device, torch.float32):
+            yield
+    finally:
+        convolutions.fp32_precision = before
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Compute in the tensors' own type. CUDA would round a float32 convolution's inputs to TF32's 10 bits."""
+    has_tf32 = device.type == "cuda" and not torch.compiler.is_compiling()
+    return _without_tf32(device) if has_tf32 else autocast(device, torch.float32)
 
 
 @contextmanager

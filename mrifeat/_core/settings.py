@@ -4,8 +4,7 @@ import difflib
 import math
 import tomllib
 from collections.abc import Mapping
-from importlib import resources
-from importlib.resources.abc import Traversable
+from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from mrifeat._core.errors import InputError, require
@@ -48,9 +47,10 @@ def check_minimum(settings: object, minimum: float, *names: str, strict: bool = 
         require(valid, f"got {name} = {value}: it must be {'above' if strict else 'at least'} {minimum}")
 
 
-def _shipped() -> dict[str, Traversable]:
-    entries = sorted((resources.files("mrifeat") / "configs").iterdir(), key=lambda entry: entry.name)
-    return {entry.name.removesuffix(".toml"): entry for entry in entries}
+def _shipped() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"  # in a checkout
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
 def _read_toml(config: PathLike) -> dict[str, Any]:

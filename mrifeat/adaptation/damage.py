@@ -43,7 +43,7 @@ def damaged(patches: Tensor, rng: np.random.Generator) -> Tensor:
     corners = sent(knots.reshape(count, 1, 2, 2), device, torch.float32)
     images = images * nn.functional.interpolate(corners, size, mode="bilinear", align_corners=True)[:, 0].exp()
 
-    generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
+    generator = torch.Generator("cpu" if patches.is_meta else device).manual_seed(int(rng.integers(2**63)))
     grain = torch.view_as_complex(torch.randn((count, size, size, 2), generator=generator, device=device))
     level = sent(rng.uniform(0, _GRAIN, (count, 1)) * is_grainy, device, torch.float32)[:, :, None]
     return images + grain * (level * images.abs().amax((1, 2), keepdim=True))

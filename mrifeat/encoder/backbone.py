@@ -12,6 +12,10 @@ from mrifeat._core.storage import load_weights, read_tensors
 from mrifeat.encoder.kernels import NarrowConv
 from mrifeat.images.filters import to_cells
 
+_REVISIONS = {
+    "resnet18": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "resnet50": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+}
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -48,14 +52,15 @@ def _download(backbone: Backbone) -> str:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     repository, name = f"timm/{backbone}.tv_in1k", "model.safetensors"
-    cached = try_to_load_from_cache(repository, name)
+    revision = _REVISIONS.get(backbone, "main")
+    cached = try_to_load_from_cache(repository, name, revision=revision)
     try:
-        return cached if isinstance(cached, str) else hf_hub_download(repository, name)
+        return cached if isinstance(cached, str) else hf_hub_download(repository, name, revision=revision)
     except Exception as error:  # the hub's errors and its HTTP client's have no common base
         raise InputError(
             f"cannot download the ImageNet weights ({type(error).__name__}): fetch "
-            f"https://huggingface.co/{repository}/resolve/main/{name} on a machine with a network, and pass it as "
-            "--weights FILE (weights=)"
+            f"https://huggingface.co/{repository}/resolve/{revision}/{name} on a machine with a network, and pass "
+            "it as --weights FILE (weights=)"
         ) from error
 
 

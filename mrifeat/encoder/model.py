@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mrifeat._core.choices import Backbone, Head, Stem
-from mrifeat._core.devices import Precision, autocast, fast_dtype, seeded
+from mrifeat._core.devices import Precision, autocast, fast_dtype, full_precision, seeded
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import PathLike, as_path
 from mrifeat._core.storage import Format, digest, is_safetensors, load_weights, with_prefix
@@ -201,7 +201,7 @@ class Encoder(nn.Module):
         def embed(patches: Patches) -> Tensor:
             patches = patches if isinstance(patches, PatchSet) else _checked(torch.as_tensor(patches))
             features = torch.empty((len(patches), N_FEATURES), device=device)
-            with autocast(device, torch.float32):
+            with full_precision(device):
                 for start in range(0, len(patches), batch):
                     chunk = patches[start : start + batch].to(device, torch.complex64)
                     features[start : start + batch] = network(network.prepare(chunk).to(dtype))

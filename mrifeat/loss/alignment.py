@@ -112,14 +112,20 @@ def _smoothed(images: Tensor) -> Tensor:
     return (columns[..., 1:] + columns[..., :-1]) / 16
 
 
+def _faintness(error: Tensor, threshold: Tensor) -> Tensor:
+    return (1 + (error / threshold).square().square()).reciprocal()
+
+
 def _artefacts(error: Tensor, background: Tensor, threshold: Tensor) -> Tensor:
     """The part of an error that would show in the `background`: ghosts and ringing, but not grain."""
-    smooth = unusual = _smoothed(error * background)
-    if error.shape[1] == 1:  # a magnitude's grain has a mean, the noise floor
-        floor = smooth.sum((2, 3), keepdim=True) / (background.sum((2, 3), keepdim=True) + 1)
+    smooth = unusual = least = _smoothed(error * background)
+    if error.shape[1] == 1:
+        # A magnitude's grain has a mean, the noise floor. Bright artefacts are no part of it, and it fades under them.
+        quiet = background * _faintness(smooth, threshold)
+        floor = (smooth * quiet).sum((2, 3), keepdim=True) / (quiet.sum((2, 3), keepdim=True) + 1)
         unusual = smooth - floor * background
-    faintness = (1 + (unusual / threshold).square().square()).reciprocal()
-    return torch.lerp(smooth, _LEAK * unusual, faintness)
+        least = unusual.abs().minimum(smooth.abs())
+    return torch.lerp(smooth, _LEAK * unusual, _faintness(least, threshold))
 
 
 def align(slices: Slices, grain: GrainFilter, *, judging: bool) -> Aligned:

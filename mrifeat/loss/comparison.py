@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from mrifeat._core.devices import autocast
+from mrifeat._core.devices import full_precision
 from mrifeat._core.errors import require
 from mrifeat._core.paths import PathLike
 from mrifeat._core.storage import digest
@@ -109,7 +109,7 @@ class Comparison(nn.Module):
         return self._value(*self._read(prediction, target, data_range, mask))
 
     def _value(self, pair: Pair, slices: Slices) -> Tensor:
-        with autocast(pair.target.device, torch.float32):
+        with full_precision(pair.target.device):
             if self.spatial_dims == 3:
                 values = self._of_volumes(slices, pair.n_slices).reshape(pair.leading[:-1])
             else:
@@ -133,7 +133,7 @@ class Comparison(nn.Module):
         """
         pair, slices = self._read(prediction, target, data_range, mask)
         n_slices = pair.n_slices if self.spatial_dims == 3 else 1
-        with autocast(pair.target.device, torch.float32):
+        with full_precision(pair.target.device):
             volumes, wanted, area = self._volumes(slices, n_slices)
             heat, axes = torch.zeros_like(volumes[:, :, :1]), self._axes(n_slices)
             for axis in axes:
@@ -147,7 +147,7 @@ class Comparison(nn.Module):
         # Reading a value back stalls an accelerator, so there only the first ranges are checked.
         check = data_range is not None and not torch.compiler.is_compiling()
         check = check and (pair.target.is_cpu or not self._has_checked_ranges)
-        with autocast(pair.target.device, torch.float32):
+        with full_precision(pair.target.device):
             slices = with_scale(pair, as_ranges(data_range, pair), check=check)
         if check:
             self._has_checked_ranges = True

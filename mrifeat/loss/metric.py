@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mrifeat._core.devices import autocast
+from mrifeat._core.devices import full_precision
 from mrifeat._core.paths import PathLike
 from mrifeat.encoder.model import Encoder
 from mrifeat.images.filters import magnitude
@@ -79,7 +79,7 @@ class FeatureDistance(Comparison):
 
     def _spots(self, pair: Pair, slices: Slices) -> Tensor:
         maps = []
-        with autocast(pair.target.device, torch.float32):
+        with full_precision(pair.target.device):
             # The usual error is judged on the whole image, whatever the mask.
             for rows, prediction in pieces(pair.prediction, self._most(pair.prediction)):
                 piece = slices.narrowed(rows, prediction if pair.mask is None else prediction.nan_to_num(0, 0, 0))

@@ -1,5 +1,6 @@
 """Device placement. `meta` catches a tensor left on the CPU without needing a GPU."""
 
+import contextlib
 import copy
 import json
 
@@ -8,6 +9,7 @@ import torch
 
 import mrifeat
 from mrifeat import Encoder, MemoryBank, PerceptualLoss, Selection, collect_patches, load_recipe
+from mrifeat._core import devices, loop
 from mrifeat._core.devices import fast_dtype
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
@@ -23,7 +25,9 @@ DEVICES = ["meta", pytest.param("cuda", marks=cuda)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("config", "method"), [("default", "few-max"), ("paper", "few-max"), ("paper", "un-csg")])
+@pytest.mark.parametrize(
+    ("config", "method"), [("default", "few-max"), ("layout", "few-max"), ("paper", "few-max"), ("paper", "un-csg")]
+)
 def test_a_step_stays_on_its_device(root, device, config, method):
     recipe = load_recipe(config, method=method, batch_size=4, blends=2)
     patches, _ = collect_patches(root, Selection(subjects=1))
@@ -64,6 +68,7 @@ def test_the_loss_on_cuda_agrees_and_never_synchronises(encoder, mode):
     loss, pair = PerceptualLoss(encoder, mode=mode), (images(2, 128, 1), images(2, 128))
     expected = float(loss(*pair, 1.0))
     loss, (prediction, target) = loss.cuda(), (image.cuda() for image in pair)
+    loss(prediction, target, 1.0)  # the first call copies the weights and checks the range
     torch.cuda.set_sync_debug_mode("error")
     try:
         value = loss(prediction.requires_grad_(), target, 1.0)
@@ -87,3 +92,44 @@ def test_workflows_on_cuda(run, root, tmp_path):
     assert train([root], tmp_path / "recon", encoder=run, steps=3)["device"] == "cuda"
     apply(tmp_path / "recon", [root], tmp_path / "out")
     assert mrifeat.score(run, tmp_path / "out", root).overall("out")["nrmse"] < 0.5
+
+
+def test_tf32_is_off_only_inside_the_block(monkeypatch):
+    monkeypatch.setattr(devices, "autocast", lambda *_: contextlib.nullcontext())
+    before = torch.backends.cudnn.conv.fp32_precision
+    with devices.full_precision(torch.device("cuda")):
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee" != before
+    assert (torch.backends.cudnn.conv.fp32_precision, torch.backends.cudnn.allow_tf32) == (before, True)
+
+
+def test_seeding_reaches_every_gpu_in_use_and_leaves_its_state(monkeypatch):
+    stand_in = torch.Generator().manual_seed(5)
+    monkeypatch.setattr(torch.cuda, "default_generators", (stand_in,))
+    with mrifeat.seeded(1):
+        assert stand_in.initial_seed() == 1
+    assert stand_in.initial_seed() == 5
+
+
+def test_an_accelerator_is_waited_for_only_to_report(monkeypatch):
+    monkeypatch.setitem(loop.REPORT_STEPS, "cpu", 4)
+    model, events = torch.nn.Linear(1, 1), []
+
+    def loss_at(step):
+        events.append("s")
+        return model(torch.ones(1)).sum() * 0 + step
+
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    history = mrifeat.train(model, optimizer, loss_at, steps=6, warmup=0, progress=lambda *_: events.append("r"))
+    assert ("".join(events), history.losses) == ("ssrrssssrrrr", [0, 1, 2, 3, 4, 5])
+
+
+def test_apples_gpu_is_accepted_where_there_is_one(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert fast_dtype(mrifeat.choose_device("mps")) == torch.float32
+
+
+@cuda
+def test_the_start_follows_the_seed_on_cuda(root, weights):
+    recipe = load_recipe("layout", steps=0, patches_per_slice=2)
+    first, second = (mrifeat.adapt(root, config=recipe, weights=weights).head.linear.weight for _ in range(2))
+    torch.testing.assert_close(first, second, atol=1e-3, rtol=0)

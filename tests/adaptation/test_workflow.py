@@ -30,7 +30,7 @@ def small(config, **changes):
     return load_recipe(config, batch_size=4, blends=2, steps=4, **changes)
 
 
-@pytest.mark.parametrize("config", ["default", "paper"])
+@pytest.mark.parametrize("config", ["default", "layout", "paper"])
 def test_ctrl_c_then_resume_ends_as_an_unbroken_run(adapt, tmp_path, config):
     adapt = partial(adapt, config=small(config))
     with pytest.raises(KeyboardInterrupt):
@@ -94,7 +94,7 @@ def test_scoring_leaves_batchnorm_and_training_leaves_the_anchor(patches):
 
 
 def test_bfloat16_gives_float32s_gradient(patches, encoder):
-    student, recipe = copy.deepcopy(encoder), load_recipe(batch_size=8)
+    student, recipe = copy.deepcopy(encoder), load_recipe(batch_size=8, blends=1)
     gradients = [
         torch.autograd.grad(Step(student, patches, recipe, dtype)(0), student.trunk.layer1[0].conv1.weight)[0]
         for dtype in (torch.bfloat16, torch.float32)
@@ -104,7 +104,10 @@ def test_bfloat16_gives_float32s_gradient(patches, encoder):
 
 def test_the_loss_falls(adapt):
     losses = []
-    adapt(config=load_recipe("paper", batch_size=9, epochs=12, blends=2), progress=lambda *step: losses.append(step[2]))
+    adapt(
+        config=load_recipe("paper", batch_size=9, epochs=12, blends=2, grain_steps=0),
+        progress=lambda *step: losses.append(step[2]),
+    )
     assert sum(losses[-3:]) < sum(losses[:3])
 
 

@@ -35,6 +35,7 @@ def test_the_demo_is_marked(cli, weights, tiny_config, tmp_path):
     assert all(word in result.err for word in ("SYNTHETIC", "fastMRI", "M4Raw"))
     assert json.loads(result.out)["steps"] == 2
     assert (tmp_path / "runs/knee-demo/DEMO.txt").exists()
+    assert (tmp_path / "runs/knee-demo/demo.png").stat().st_size > 10_000
     assert Encoder.load("runs/knee-demo").provenance.demo
 
 
@@ -71,10 +72,10 @@ def test_bad_input_is_one_line_before_any_work(cli, weights, tmp_path, monkeypat
 
 
 def test_no_network_is_an_error_and_not_random_weights(cli, root, monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     result = cli("adapt", "--anatomy", "brain", "--data", root)
     assert (result.status, result.out) == (1, "")

@@ -6,6 +6,8 @@ import pytest
 
 from mrifeat.evaluation import bench
 
+from factories import phantom, write_scan
+
 
 @pytest.fixture(autouse=True)
 def short_instruments(monkeypatch):
@@ -40,6 +42,7 @@ def test_compare_writes_its_report_and_picks_up_where_it_stopped(
     page = (tmp_path / "out/report.html").read_text()
     assert page.count('src="data:image/png') == page.count("<img ") == 4
     assert "onerror=" not in page
+    assert all(words in page for words in ("Few-Shot Domain", "pixel correlation", "Difference from", "two augmented"))
     results = (tmp_path / "out/results.json").read_text()
     assert list(json.loads(results)["encoders"]) == ["unadapted", "finetune"]
 
@@ -47,3 +50,17 @@ def test_compare_writes_its_report_and_picks_up_where_it_stopped(
     assert "Training" not in cli(*arguments).out
     assert (tmp_path / "out/results.json").read_text() == results
     assert "steps was 2, now 3" in cli(*arguments, "--steps", 3).err
+
+
+def test_labels_add_precision_and_a_linear_probe(cli, run, tmp_path):
+    for seed in range(7):
+        write_scan(tmp_path / f"data/{seed}.h5", phantom(1, (150, 150), 30 + seed, (1, 6)[seed % 2]), seed=30 + seed)
+    (tmp_path / "l.csv").write_text("file,label\n" + "".join(f"{n},{('fine', 'coarse')[n % 2]}\n" for n in range(6)))
+    shutil.copytree(run, "twin")
+    result = cli("evaluate", run, "twin", "--data", "data", "--labels", "l.csv", "--quick", "--patches", 60, "--json")
+    record = json.loads(result.out)
+    assert (record["n_subjects"], "Left out 1 file(s) with no label" in result.err) == (6, True)
+    metrics = next(iter(record["encoders"].values()))
+    assert min(metrics[key]["mean"] for key in ("precision_clean", "probe_accuracy")) > 0.9
+    assert {"precision_noisy", "kept_undersampled", "recall_undersampling"} <= record["references"].keys()
+    assert next(iter(record["differences"].values()))["precision_clean"]["mean"] == 0

@@ -11,6 +11,7 @@ from mrifeat.encoder.shipped import shipped_filter
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
+from mrifeat.evaluation.neighbours import nearest_of_others, pixel_features, probe_hits
 from mrifeat.evaluation.recall import CHANGES, found_again, perturb
 from mrifeat.evaluation.selectivity import Trials
 from mrifeat.images.filters import blur
@@ -99,3 +100,17 @@ def test_selectivity_rewards_ignoring_grain_and_not_ignoring_everything():
     filtered = ratio(shipped_filter())
     assert filtered > 2 * ratio(lambda images, body: (images, None))
     assert filtered > ratio(lambda images, body: (blur(images, 4), None))
+
+
+def test_the_linear_probe_never_sees_the_subject_that_it_scores():
+    subjects = np.arange(200) // 10
+    classes, rng = subjects % 2, np.random.default_rng(0)
+    assert probe_hits(rng.standard_normal((200, 8)) + 4 * classes[:, None], classes, subjects).all()
+    assert probe_hits(np.eye(20)[subjects], classes, subjects).mean() <= 0.5
+
+
+def test_pixel_features_give_the_correlation_and_neighbours_are_of_others():
+    patches, subjects = images(8, 90), torch.arange(8) // 2
+    features = pixel_features(1e-9 * patches)
+    np.testing.assert_allclose(features @ features.T, np.corrcoef(patches.abs().flatten(1)), atol=1e-4)
+    assert (subjects[nearest_of_others(features, subjects, features, subjects)[1]] != subjects[:, None]).all()

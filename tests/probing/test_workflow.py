@@ -1,7 +1,9 @@
 import csv
 import json
 
-from mrifeat import Encoder, ProjectAndProbe, probe_scans
+import numpy as np
+
+from mrifeat import Encoder, ProjectAndProbe, label_scans, probe_scans
 
 from factories import phantom, write_scan
 
@@ -53,3 +55,14 @@ def test_python_writes_the_commands_folder(encoder, tmp_path):
         "predictions.csv",
     }
     assert (ProjectAndProbe.load(out / "probe.safetensors").coef_ == probe.coef_).all()
+
+
+def test_a_scan_unlike_the_training_data_is_flagged(encoder, tmp_path):
+    for seed in range(12):
+        path = tmp_path / ("source", "target", "new")[min(seed // 5, 2)] / f"{seed}.h5"
+        write_scan(path, phantom(3, (150, 150), seed), coils=1, seed=seed, acquisition=("T1", "T2")[seed % 2])
+    stripes = np.cos(np.arange(150) / 2) > 0
+    write_scan(tmp_path / "new/z.h5", phantom(1, (150, 150), grain=30) * stripes, coils=1, seed=99)
+    probe_scans(encoder, tmp_path / "source", tmp_path / "target", seeds=1, out=tmp_path / "out")
+    predictions = label_scans(encoder, tmp_path / "out/probe.safetensors", tmp_path / "new")
+    assert [prediction.unfamiliar for prediction in predictions] == [False, False, True]
