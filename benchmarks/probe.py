@@ -1,6 +1,6 @@
 """Pro² beside its baselines, on shifted Gaussians and on real MRI with a real shift.
 
-Needs `brain/`, `knee/` and `brain-contrasts/` under --data, and the default encoder in `brain/` under --runs.
+Needs `brain/`, `knee/`, `brain-contrasts/` and `tumours.npz` under --data, and the default encoder under --runs.
 """
 
 import time
@@ -8,17 +8,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from skimage.data import shepp_logan_phantom
+from skimage.transform import resize
 from torch import Tensor
 
 import mrifeat
 from mrifeat import Encoder, PatchSet, Selection
+from mrifeat.adaptation.damage import Spoil, from_spoilt
+from mrifeat.evaluation.neighbours import SPOILS
+from mrifeat.probing.region import Region
 from mrifeat.probing.study import Labelled, run_study
 from recon.masks import draw_mask
 
 from harness import arguments, halves, record
+from tumours import tumours
 
 
 def gaussians(degrees: float) -> tuple[Labelled, Labelled]:
@@ -81,6 +88,39 @@ def contrast(encoder: Encoder, data: Path, *, shortcut: bool) -> tuple[Labelled,
     return sides[0], sides[1]
 
 
+def tumour_type(
+    encoder: Encoder, data: Path, runs: Path, *, spoil: Spoil, tuning: bool = False
+) -> tuple[Labelled, Labelled]:
+    """Real labels, from the tuning patients' whole slices to other patients' spoilt ones."""
+    sides, rng = [], np.random.default_rng(0)
+    for split in ("tune", "tune" if tuning else "report"):
+        patches, _ = tumours(data, runs, split)
+        stored = np.load(data / "tumours.npz")
+        labels, subjects = stored["label"][stored["split"] == split], patches.subject_ids.numpy()
+        crops = from_spoilt(patches, patches.positions, spoil, rng) if sides else patches[:]
+        side = Labelled(encoder.embed(crops).cpu().numpy(), labels, subjects)
+        sides.append(side.take(subjects % 2 == len(sides)) if tuning else side)
+    return sides[0], sides[1]
+
+
+def unfamiliar(encoder: Encoder, data: Path) -> dict[str, str]:
+    """How many scans of each kind a region of `brain-contrasts`' train subjects flags."""
+    known, _ = mrifeat.collect_patches(data / "brain-contrasts", Selection(split="train", each_file=True))
+    region = Region.of(encoder.embed(known).cpu().numpy(), known.subject_ids.numpy())
+    phantom = torch.from_numpy(resize(shepp_logan_phantom(), (256, 256)))
+    groups: dict[str, list[Any]] = {
+        "the same set's other subjects": sorted((data / "brain-contrasts").glob("*_val/*")),
+        "brain": halves(data / "brain")[1][:10],
+        "knee": sorted((data / "knee").glob("*_val/*")),
+        "phantom": [phantom + level * torch.randn(3, 256, 256) for level in (0.0, 0.01, 0.03)],
+    }
+    flagged = {
+        name: [region.is_outside(encoder.embed(mrifeat.collect_patches(scan)[0]).cpu().numpy()) for scan in scans]
+        for name, scans in groups.items()
+    }
+    return {name: f"{sum(own)} of {len(own)}" for name, own in flagged.items()}
+
+
 if __name__ == "__main__":
     tasks = {f"gaussians-{degrees}": lambda *_, degrees=degrees: gaussians(degrees) for degrees in (10, 80)}
     tasks |= {
@@ -88,9 +128,17 @@ if __name__ == "__main__":
         "contrast": partial(contrast, shortcut=False),
         "shortcut": partial(contrast, shortcut=True),
     }
-    args = arguments(__doc__, parts=list(tasks))
+    tasks |= {
+        f"tumours-{name}": lambda encoder, data, spoil=spoil: tumour_type(encoder, data, args.runs, spoil=spoil)
+        for name, spoil in SPOILS.items()
+    }
+    args = arguments(__doc__, parts=[*tasks, "unfamiliar"])
     encoder = Encoder.load(args.runs / "brain").to(args.device)
     for name in args.parts:
+        if name == "unfamiliar":
+            torch.manual_seed(0)
+            record("probe", {name: unfamiliar(encoder, args.data)})
+            continue
         source, target = tasks[name](encoder, args.data)
         started = time.perf_counter()
         study = run_study(source, target)

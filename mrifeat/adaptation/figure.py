@@ -27,7 +27,7 @@ def _imagenet_features(encoder: Encoder, patches: Tensor) -> Tensor:
 def adapting_figure(patches: PatchSet, before: Encoder, after: Encoder, seed: int = 0) -> Figure:
     """A query's neighbours from other subjects, whole and undersampled, `before` adapting and `after`.
 
-    Of some random queries it shows the one whose change is nearest to the mean, which the row labels give.
+    Of some random queries it shows the one whose change is nearest to the mean, which each row gives.
     """
     rng, subjects = np.random.default_rng(seed), patches.subject_ids
     require(len(patches) - subjects.bincount().max() >= _NEIGHBOURS, "too few patches of other subjects to draw")
@@ -43,14 +43,15 @@ def adapting_figure(patches: PatchSet, before: Encoder, after: Encoder, seed: in
         kept[name] = (spoilt[:, :, None] == whole[:, None]).any(2).float().mean(1)
     typical = int(torch.stack([(own - own.mean()).abs() for own in kept.values()]).sum(0).argmin())
 
-    figure, grid = panels(2, 2 * (_NEIGHBOURS + 1), size=0.95, left=0.22)
+    figure, grid = panels(2, 2 * (_NEIGHBOURS + 1) + 1, size=0.95, left=0.22)
     for row, name in zip(grid, found, strict=True):
         label_row(row[0], name)
-        for half, (axes, title) in enumerate(zip(row.reshape(2, -1), ("query", "undersampled 4×"), strict=True)):
+        for half, title in enumerate(("query", "undersampled 4×")):
+            axes = row[half * (_NEIGHBOURS + 1) :]
             for place, index in enumerate([queries[half, typical], *found[name][half][typical]]):
                 magnitude = images[index].abs()
                 show(axes[place], magnitude, str(place or title), peak=float(magnitude.max()))
                 if half and place and index in found[name][0][typical]:
                     box(axes[place], 1, 1, PATCH_SIZE - 2, width=2.5)
-        row[-1].set_title(f"{kept[name].mean():.0%} stay", fontsize=8, fontweight="bold", pad=3, y=1)
+        row[-1].text(0.5, 0.5, f"{kept[name].mean():.0%} of\nneighbours\nstay", ha="center", va="center", fontsize=9)
     return figure

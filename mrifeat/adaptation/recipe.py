@@ -70,7 +70,7 @@ class Recipe:
         grain_steps: for learning the scans' grain. By default 800, and fewer in a shortened run.
         batch_size: patches in a step, over all processes.
         optimizer: AdamW or SGD.
-        learning_rate: the schedule's peak.
+        learning_rate: the schedule's peak. On damaged views, a run of under 180 steps takes that share of it.
         momentum: SGD's, or Adam's β₁.
         weight_decay: as that optimiser defines it.
         warmup: the share of the steps over which the rate rises.

@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 
 DEMO_FIGURE = "demo.png"
 _DEMO_STEPS, _DEMO_SLICES = 30, 3
+_FULL_RATE_STEPS = 180
 _DEMO_NOTICE = (
     "The scans are SYNTHETIC, so the result is a demo, not an encoder for research. For real data pass --data "
     "(data=): fastMRI (https://fastmri.med.nyu.edu, by agreement) or M4Raw "
@@ -93,8 +94,10 @@ def _start(recipe: Recipe, weights: PathLike | None, anchor: Encoder | None) -> 
     return Encoder(recipe.architecture, seed=recipe.seed)
 
 
-def _optimizer(encoder: Encoder, recipe: Recipe) -> torch.optim.Optimizer:
+def _optimizer(encoder: Encoder, recipe: Recipe, n_steps: int) -> torch.optim.Optimizer:
     parameters, rate, decay = encoder.parameters(), recipe.learning_rate, recipe.weight_decay
+    if recipe.has_damage:  # the full rate first undoes some of the start, and a short run could not make up for that
+        rate *= min(n_steps / _FULL_RATE_STEPS, 1)
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(parameters, rate, momentum=recipe.momentum, weight_decay=decay, fused=True)
     return torch.optim.AdamW(parameters, rate, betas=(recipe.momentum, 0.999), weight_decay=decay, fused=True)
@@ -117,7 +120,7 @@ def _train(
     n_steps = recipe.epochs * step.per_epoch if recipe.steps is None else recipe.steps
     precision = str(dtype).removeprefix("torch.")
     logger.info("Training %s for %d steps on %s in %s.", recipe.method, n_steps, encoder.device, precision)
-    optimizer = _optimizer(encoder, recipe)
+    optimizer = _optimizer(encoder, recipe, n_steps)
     history = train(encoder, optimizer, step, steps=n_steps, warmup=recipe.warmup, start=start, **loop)
     optimizer.zero_grad()
     return history

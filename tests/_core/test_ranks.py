@@ -15,7 +15,7 @@ from recon.networks import build_network, load_network
 from recon.settings import Settings
 from recon.stream import Stream
 
-RECIPE = {"optimizer": "sgd", "learning_rate": 0.01, "batch_size": 4, "blends": 2, "steps": 3, "patches_per_slice": 2}
+RECIPE = {"optimizer": "sgd", "learning_rate": 0.5, "batch_size": 4, "blends": 2, "steps": 3, "patches_per_slice": 2}
 RECIPE |= {"head": "grid", "paper_weight": 0.5}
 RECON = {"cascades": 1, "channels": 4, "layers": 2, "rows": 32, "steps": 2}
 JOB = """
