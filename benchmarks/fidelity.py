@@ -1,9 +1,8 @@
-"""Checks on real scans: the reader's magnitudes, and that the loss rises with every kind of damage.
+"""Checks on real scans: the reader's magnitudes, and that the metric rises with every kind of damage.
 
-Needs `brain/` and `raw/` under --data, and the default encoder in `brain/` under --runs.
+Needs `brain/` and `raw/` under --data.
 """
 
-import copy
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
@@ -16,8 +15,8 @@ from torch import Tensor
 
 import mrifeat
 from mrifeat import ReadOptions, to_image, to_kspace
-from mrifeat.encoder.folding import FrozenConv
 from mrifeat.images.filters import blur
+from mrifeat.scans.coils import combine_coils
 from recon.masks import draw_mask
 
 from harness import arguments, halves, record
@@ -39,6 +38,8 @@ def reader(data: Path) -> dict[str, Any]:
         coils, maps = to_image(kspace), EspiritCalib(kspace.numpy(), crop=0, show_pbar=False).run()
         full_size = (torch.from_numpy(maps).conj() * coils).sum(0).abs()
         results[name] = {"espirit": _error(image, full_size), "rss": _error(image, coils.norm(dim=0))}
+        folded = kspace[..., ::2]  # every other line of a real scan: the head folds over itself
+        results[name]["folded"] = _error(combine_coils(folded, folded.shape[1:]).abs(), to_image(folded).norm(dim=0))
     files = map(mrifeat.open_scan, halves(data / "brain")[1][:5])
     return results | {"brain": {"rss": max(_error(file.read().images.abs(), file.target()) for file in files)}}
 
@@ -61,7 +62,7 @@ DAMAGE: dict[str, tuple[tuple[float, ...], Callable[[Tensor, Any], Tensor]]] = {
 }
 
 
-def damage(loss: mrifeat.PerceptualLoss, images: Tensor) -> dict[str, Any]:
+def damage(loss: mrifeat.FeatureDistance, images: Tensor) -> dict[str, Any]:
     """The mean distance at each level, and the share of slices whose distance rises at every level."""
     results = {}
     for name, (levels, spoil) in DAMAGE.items():
@@ -75,27 +76,8 @@ def damage(loss: mrifeat.PerceptualLoss, images: Tensor) -> dict[str, Any]:
     return results
 
 
-def low_precision(loss: mrifeat.PerceptualLoss, images: Tensor) -> dict[str, float]:
-    """The least cosine with the float32 gradient if the convolutions ran in bfloat16, by relative error."""
-    halved = copy.deepcopy(loss)
-    for module in halved.modules():
-        if isinstance(module, FrozenConv):
-            module.register_forward_pre_hook(lambda _, inputs: (inputs[0].bfloat16(),))
-            module.register_forward_hook(lambda _, inputs, output: output.float())
-    results = {}
-    for error in (0.1, 0.01):
-        prediction = (images + error * images.std() * torch.randn_like(images)).requires_grad_()
-        gradients = [torch.autograd.grad(own(prediction, images).sum(), prediction)[0] for own in (loss, halved)]
-        results[str(error)] = float(
-            torch.cosine_similarity(*(torch.view_as_real(g).flatten(1) for g in gradients)).min()
-        )
-    return results
-
-
 if __name__ == "__main__":
     args = arguments(__doc__)
     torch.manual_seed(0)
     slices = torch.cat([mrifeat.read_scan(file, 5).images for file in halves(args.data / "brain")[1]])
-    perceptual = mrifeat.PerceptualLoss(args.runs / "brain", reduction="none")
-    checks = {"damage": damage(perceptual, slices), "bfloat16_cosine": low_precision(perceptual, slices)}
-    record("fidelity", {"reader": reader(args.data), **checks})
+    record("fidelity", {"reader": reader(args.data), "damage": damage(mrifeat.FeatureDistance(), slices)})

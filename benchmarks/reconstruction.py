@@ -42,7 +42,6 @@ CPU = torch.device("cpu")
 STEPS, TUNING_SUBJECTS = 300, 8
 BASES: dict[str, dict[str, Any]] = {
     "modl": {"steps": 1500},
-    "unrefined": {"steps": 1500, "refine": False},
     "varnet": {"steps": 1200, "model": "varnet"},
 }
 RATIOS = {"patch": PATCH_RATIO, "ssim": 1.0, "lpips-vgg": 1.0}  # the peers' are their best in `search`
@@ -225,9 +224,8 @@ PARTS = {
     "modl-0.4": ("brain", "modl", arms(*OURS, "other-grain", "patch")),
     "modl-4": ("brain-4", "modl", arms(*OURS, "lpips-vgg", "other-grain", "patch")),
     "varnet-2": ("brain-2", "varnet", arms(*OURS)),
-    "varnet-0.4": ("brain", "varnet", arms(*OURS)),
+    "varnet-0.4": ("brain", "varnet", arms("plain", "unadapted")),
     "denoiser-4": ("brain-4", "denoiser", arms(*OURS, "denoised")),
-    "denoiser-0.4": ("brain", "denoiser", arms(*OURS)),
 }
 
 if __name__ == "__main__":

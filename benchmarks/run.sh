@@ -2,6 +2,6 @@
 # Every benchmark: benchmarks/run.sh DATA RUNS. The first two scripts train what the others use.
 # DATA holds the sets of docs/results.md in fastMRI's layout, and raw/ with the two real scans of fidelity.py.
 set -euo pipefail
-for script in features references reconstruction fidelity probe speed commands; do
+for script in features reconstruction references metric spots fidelity probe figures speed commands; do
     python "$(dirname "$0")/$script.py" --data "${1:?give the data folder}" --runs "${2:?give a folder for runs}"
 done

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import h5py
 import numpy as np
@@ -49,14 +50,37 @@ def loss_memory(name: str) -> float:
 def loss(data: Path, device: torch.device) -> dict[str, Any]:
     """Seconds forward and backward on complex images, and memory."""
     losses, results = {name: make().to(device) for name, make in LOSSES.items()}, {}
-    for shape in ((1, 320, 320), (8, 320, 320), (1, 640, 368), (1, 640, 640)):
+    for shape in ((1, 320, 320), (8, 320, 320), (1, 640, 368)):
         pair = torch.randn(2, *shape, dtype=torch.complex64, device=device)
-        names = [name for name in losses if name != "ufloss" or shape == (1, 320, 320)]  # it needs 5 GB an image
+        is_small = shape == (1, 320, 320)  # UFLoss needs 5 GB an image
+        names = [name for name in losses if is_small or name != "ufloss"]
         results["×".join(map(str, shape))] = race({n: partial(_backward, losses[n], *pair) for n in names}, rounds=15)
     if device.type == "cpu":
-        names = ("dense", "lpips-alex", "lpips-vgg")
+        names = ("dense", "lpips-alex")
         results["megabytes"] = {n: in_child(f"import speed; print(speed.loss_memory({n!r}))") for n in names}
     return results
+
+
+def volume_memory() -> float:
+    """The growth of peak resident memory, in megabytes, over one call on a 256³ volume, which is 67 itself."""
+    loss, pair = mrifeat.PerceptualLoss(spatial_dims=3), torch.rand(2, 1, 1, 256, 256, 256)
+    before = peak_megabytes()
+    _backward(loss, *pair)
+    return peak_megabytes() - before
+
+
+def volumes(data: Path, device: torch.device) -> dict[str, Any]:
+    """Seconds forward and backward over all three planes, beside MONAI's LPIPS-AlexNet on the same slices."""
+    import monai
+
+    # Untrained weights take the same time, and need no download.
+    with patch("lpips.pretrained_networks.tv.alexnet", lambda **_: torchvision.models.AlexNet()):
+        peer = monai.losses.PerceptualLoss(3, "alex", fake_3d_ratio=1.0, pretrained=False)
+    losses, results = {"ours": mrifeat.PerceptualLoss(spatial_dims=3), "monai": peer.to(device)}, {}
+    for shape in ((64, 64, 64), (128, 128, 48)):
+        pair = torch.rand(2, 1, 1, *shape, device=device)
+        results["×".join(map(str, shape))] = race({n: partial(_backward, own, *pair) for n, own in losses.items()})
+    return results | {"megabytes at 256³": in_child("import speed; print(speed.volume_memory())")}
 
 
 def _plain_resnet(device: torch.device) -> torch.nn.Module:
@@ -107,7 +131,7 @@ def step(data: Path, device: torch.device) -> dict[str, Any]:
 def embedding(data: Path, device: torch.device) -> dict[str, Any]:
     """Seconds for 1,024 patches, beside a float32 torchvision loop in batches of 64."""
     patches = torch.randn(1024, 90, 90, dtype=torch.complex64, device=device)
-    encoder, plain = mrifeat.Encoder.pretrained().to(device), _plain_resnet(device).eval()
+    encoder, plain = mrifeat.Encoder(mrifeat.Recipe().architecture).to(device), _plain_resnet(device).eval()
 
     @torch.no_grad()
     def loop() -> list[Tensor]:
@@ -178,7 +202,7 @@ def formats(data: Path, device: torch.device) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (loss, step, embedding, search, reading, formats)}
+    parts = {part.__name__: part for part in (loss, volumes, step, embedding, search, reading, formats)}
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
         torch.manual_seed(0)

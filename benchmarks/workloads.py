@@ -32,8 +32,8 @@ def enlarged(images: Tensor, count: int, seed: int) -> Iterator[Tensor]:
 
 
 def write_set(folder: Path, images: Tensor, count: int) -> None:
-    """`count` single-coil subjects of one slice in `scans`, a tenth as many in `others`, and `scans`' `images`."""
-    for name, own in (("scans", count), ("others", count // 10)):
+    """`count` single-coil subjects of one slice in `scans`, a tenth (at least 4) in `others`, and `scans`' `images`."""
+    for name, own in (("scans", count), ("others", max(count // 10, 4))):
         for number, image in enumerate(enlarged(images, own, seed=own)):
             contents = {name: {"kspace": to_kspace(image), "reconstruction_esc": image.abs()}}
             if name == "scans":

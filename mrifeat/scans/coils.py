@@ -115,7 +115,7 @@ def estimate_maps(
 
 
 def _power(images: Tensor) -> Tensor:
-    return torch.view_as_real(images).square().sum(-1)
+    return torch.addcmul(images.real.square(), images.imag, images.imag)
 
 
 def mend_maps(maps: Tensor, hybrid: Tensor, width: int) -> Tensor:
@@ -160,20 +160,19 @@ def restore_lost_signal(combined: Tensor, coils: Tensor) -> Tensor:
     """
     if len(coils) == 1:
         return combined
-    peak = combined.abs().max().clamp(min=torch.finfo(torch.float32).tiny)
-    explained = _power(combined / peak)
-    unexplained = (_power(coils / peak).sum(0) - explained).clamp(min=0)
+    gain = 1 / torch.view_as_real(combined).abs().max().clamp(min=1e-30)
+    explained, squares = _power(combined * gain), (torch.view_as_real(coils) * gain).square_().sum(0)
+    unexplained = (squares[..., 0] + squares[..., 1] - explained).clamp(min=0)
     local = blur(unexplained, _LOSS_SIGMA)
     # Where the maps fail nearly everywhere, the median is signal too. The coils' own roughness then gives the noise.
-    row_pairs = coils.real.unfold(1, 2, 16).flatten(0, 1) / peak
+    row_pairs = coils.real.unfold(1, 2, 16).flatten(0, 1) * gain
     roughness = 2 * noise_deviation(row_pairs, lag=1).view(len(coils), -1).median(1)[0].square().sum()
     median = local[::4, ::4].median()
     noise = torch.where(median > _ROUGHNESS_MARGIN * roughness, roughness, median) + _ROUNDING
     is_signal = torch.maximum(local / (_LOCAL_EXCESS * noise), unexplained / (_PIXEL_EXCESS * noise))
     lost = (unexplained - noise).clamp(min=0) * (2 * is_signal - 1).clamp(0, 1)
     lost = lost * (lost / (_NEGLIGIBLE_LOSS * explained + _ROUNDING) - 1).clamp(0, 1)
-    restored = torch.polar((explained + lost).sqrt() * peak, combined.angle())
-    return torch.where(lost > 0, restored, combined)
+    return combined * (1 + lost / explained.clamp(min=_ROUNDING**2)).sqrt()
 
 
 def combine_coils(kspace: Tensor, crop: tuple[int, int]) -> Tensor:

@@ -25,7 +25,11 @@ _CALIBRATION_ONLY, _LOW_RESOLUTION = 0.2, 0.45
 def sample_power(kspace: Tensor) -> Tensor:
     """The power `(rows, columns)` of a few of the coils, in a precision that holds any scan's scale."""
     some = kspace[:: -(-len(kspace) // _COILS_EXAMINED)]
-    return some.abs().double().square().sum(0) if some.is_complex() else some.double().square().sum(0)
+    power = torch.zeros(some.shape[1:], dtype=torch.float64, device=some.device)
+    for coil in some:
+        for part in (coil.real.double(), coil.imag.double()) if coil.is_complex() else (coil.double(),):
+            power.addcmul_(part, part)
+    return power
 
 
 def sampled_points(kspace: Tensor) -> Tensor:
