@@ -1,6 +1,7 @@
 """Does `FeatureDistance.spots` find what a reconstruction lost or invented, among its ordinary errors?
 
-One change is made to each real output of `reconstruction.py`'s MoDL, or to its target. A map *hits* if its peak lies
+One change is made to each real output of `reconstruction.py`'s MoDL, or to its root-sum-of-squares
+target. A map *hits* if its peak lies
 within 3 pixels of the change, and its peak's height is the slice's score for the AUC. The spots and the baselines'
 widths were tuned on `invented` and `removed` lesions in the tuning subjects. Needs `reconstruction.py`'s sets.
 """
@@ -54,9 +55,7 @@ def outputs(scans: str, acceleration: int, data: Path, runs: Path, *, tuning: bo
         files = halves(data / scans)[0][:12] if tuning else halves(data / scans)[1]
         with torch.no_grad(), mrifeat.atomic(path) as partial_path:
             found = [(case.problem, case.tumour) for case in cases(files, data, acceleration)]
-            torch.save(
-                [(network(p).abs(), p.truth(rss=False).abs(), tumour, p.mask) for p, tumour in found], partial_path
-            )
+            torch.save([(network(p).abs(), p.truth(rss=True), tumour, p.mask) for p, tumour in found], partial_path)
     return [Slice(*row) for row in torch.load(path)]
 
 

@@ -44,11 +44,21 @@ def _mean_within(values: Tensor, body: Tensor) -> Tensor:
     return (values * body).sum((2, 3), keepdim=True) / body.sum((2, 3), keepdim=True).clamp(min=1)
 
 
+def _on_one_floor(prediction: Tensor, target: Tensor, background: Tensor) -> Tensor:
+    """The error, once the image with the lower noise floor has the other's. A floor lifts dark tissue too."""
+    blacks = [_mean_within(image, background) for image in (prediction, target)]
+    lowest, lifted = blacks[0].minimum(blacks[1]), []
+    for image, black, other in zip((prediction, target), blacks, reversed(blacks), strict=True):
+        level, floor = image - lowest, (other - black).clamp(min=0)
+        lifted.append(level + torch.hypot(level.clamp(min=0), floor) - level.clamp(min=0))
+    return lifted[0] - lifted[1]
+
+
 def spot_map(prediction: Tensor, target: Tensor, body_cells: Tensor) -> Tensor:
     """The score of each pixel of framed magnitudes `(N, 1, H, W)`. It is 0 outside the body."""
     height, width = target.shape[-2:]
-    body, error = from_coarse(body_cells, target), prediction - target
-    error = error - _mean_within(error, 1 - body) * (1 - body)  # a missing noise floor would be a step at the skin
+    body = from_coarse(body_cells, target)
+    error = _on_one_floor(prediction, target, 1 - body)
     spectrum = torch.fft.rfft2(error, norm="ortho")
     whitening = _usual_power(spectrum).reciprocal()
 

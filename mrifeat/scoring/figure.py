@@ -81,7 +81,7 @@ def scores_figure(
     # The better half of the sets decides the errors' scale, so that one bad method saturates and flattens nothing.
     error_limit = statistics.median_low(float(error.quantile(0.999)) for error in errors.values()) or 1.0
 
-    figure, grid = panels(4, len(errors) + 1, size=_PANEL, right=0.75)
+    figure, grid = panels(4, len(errors) + 1, size=_PANEL, right=0.9)
     title = f"target: {scores.volumes[number].name.name[-24:]}" if names else "target"
     columns = [(f"{title}, slice {index}", level)]
     for position, (name, own) in enumerate(images.predictions.items(), 1):

@@ -42,3 +42,10 @@ def test_shapes_scales_and_masks():
     assert spots(1e-6 * prediction, 1e-6 * target).max() == pytest.approx(float(heat.max()), rel=1e-3)
     mask = torch.arange(159) < 80
     torch.testing.assert_close(spots(prediction, target, mask=mask), heat * mask)
+
+
+def test_a_targets_noise_floor_does_not_make_dark_tissue_a_spot():
+    truth = head(1, 160).abs()
+    truth[:, 76:84, 76:84] = 0
+    prediction, distance = truth + grain(truth, 0.01), FeatureDistance()
+    assert distance.spots(prediction, (truth.square() + 0.1**2).sqrt()).max() < 7
