@@ -35,7 +35,8 @@ from mrifeat.scans.options import ReadOptions
 logger = logging.getLogger(__name__)
 
 DEMO_FIGURE = "demo.png"
-_DEMO_STEPS, _DEMO_SLICES = 30, 3
+_DEMO_STEPS = 30
+_DEMO_SLICES = 6  # half as many for the default recipe, whose start sees each crop three times
 _FULL_RATE_STEPS = 180
 _DEMO_NOTICE = (
     "The scans are SYNTHETIC, so the result is a demo, not an encoder for research. For real data pass --data "
@@ -57,11 +58,11 @@ def training_selection(recipe: Recipe, anatomy: str | None, options: ReadOptions
     )
 
 
-def _demo_patches(anatomy: str, selection: Selection) -> tuple[PatchSet, Account]:
+def _demo_patches(anatomy: str, selection: Selection, slices: int) -> tuple[PatchSet, Account]:
     from mrifeat.scans.synthetic import write_synthetic_scans
 
     with tempfile.TemporaryDirectory() as folder:
-        write_synthetic_scans(Path(folder), anatomy, slices=_DEMO_SLICES, seed=selection.seed)
+        write_synthetic_scans(Path(folder), anatomy, slices=slices, seed=selection.seed)
         logger.warning(_DEMO_NOTICE)
         return collect_patches(folder, replace(selection, subjects=None))
 
@@ -183,7 +184,7 @@ def adapt(
             require(path.exists(), f"{path} does not exist: check the path")
     run = None if out is None else RunFolder(as_path(out), FILE_NAME, resume, overwrite)
 
-    with process_group(device) as device, run.held([anchor, weights, data]) if run else nullcontext():
+    with process_group(device) as device, run.held([anchor, weights]) if run else nullcontext():
         if earlier := run and run.resumed():
             recipe = as_it_began(recipe, earlier["settings"])
         anchor = None if anchor is None else as_encoder(anchor)
@@ -197,7 +198,10 @@ def adapt(
         if run:
             run.check_same(settings)
         selection = training_selection(recipe, anatomy, options)
-        patches, account = _demo_patches(anatomy, selection) if data is None else collect_patches(data, selection)
+        if data is None:
+            patches, account = _demo_patches(anatomy, selection, _DEMO_SLICES // (2 if recipe.damage else 1))
+        else:
+            patches, account = collect_patches(data, selection)
         # The demo's scans follow from the seed, and round differently on each machine.
         settings |= {
             "patches": patches.layout_fingerprint(),

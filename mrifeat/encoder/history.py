@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from mrifeat._core.outputs import RECORD_NAME
-from mrifeat._core.runs import RunFolder
+from mrifeat._core.outputs import RECORD_NAME, stored_kind
+from mrifeat._core.runs import RECORD, RunFolder
 
 
 class Seen(NamedTuple):
@@ -30,7 +30,7 @@ class Seen(NamedTuple):
 
 def recorded(folder: Path, fingerprint: str) -> Seen | None:
     """What the record in `folder` says, if there is one and it is that of the encoder with this fingerprint."""
-    if not (folder / RECORD_NAME).is_file():
+    if not (folder / RECORD_NAME).is_file() or stored_kind(folder / RECORD_NAME) != RECORD.kind:
         return None
     record = RunFolder(folder, "").record()
     return Seen.of(record["data"]) if record.get("encoder") == fingerprint else None

@@ -19,7 +19,7 @@ from mrifeat._core.outputs import Output, reserved
 from mrifeat._core.paths import PathLike, as_path
 from mrifeat._core.runs import RunFolder
 from mrifeat._core.storage import Format, write_json, write_text
-from mrifeat.adaptation.recipe import METHODS, Recipe, load_recipe
+from mrifeat.adaptation.recipe import METHODS, Recipe, as_it_began, load_recipe
 from mrifeat.adaptation.workflow import adapt, training_selection
 from mrifeat.encoder.history import Seen
 from mrifeat.encoder.model import FILE_NAME, Encoder
@@ -103,6 +103,8 @@ def compare(
     base, out, device = load_recipe(config), as_path(out), choose_device(device)
     require(seeds, "got no seeds: give at least one")
     check_limits({"seeds": len(seeds), "patches": patches})
+    if earlier := RunFolder(out / f"unadapted-seed{seeds[0]}", FILE_NAME, resume=True).resumed():
+        base = as_it_began(base, earlier["settings"])
     recipes = {"unadapted": [replace(base, method="few-max", seed=seeds[0], steps=0)]}
     recipes |= {
         name: [load_recipe(base, method=name, seed=s) for s in dict.fromkeys(seeds)] for name in methods or METHODS
