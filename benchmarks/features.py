@@ -1,10 +1,11 @@
 """The default recipe and the paper's methods, by their neighbours and by decoding. Run it again to continue.
 
-Every encoder sees only `brain`'s ten train subjects. Needs `brain/`, `brain-contrasts/` and `tumours.npz` under --data.
+Needs `brain/`, `knee/`, `brain-contrasts/` and `tumours.npz` under --data.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -130,22 +131,39 @@ def places(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
     }
 
 
-def paper(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
-    """The paper's six methods on tumours and on `brain`: 100 epochs and three seeds on a GPU, and else 30 and one."""
-    epochs, seeds = (100, SEEDS) if device.type == "cuda" else (30, SEEDS[:1])
+def methods(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
+    """The paper's six methods on the reporting patients: 100 epochs and three seeds on a GPU, and else 10 and one."""
+    epochs, seeds = (100, SEEDS) if device.type == "cuda" else (10, SEEDS[:1])
     folders = {}
     for method in METHODS:
         for seed in seeds:
             recipe = load_recipe("paper", method=method, epochs=epochs, seed=seed, grain_steps=0)
             folders[f"{method}#{seed}"] = out = runs / f"paper-{method}-{epochs}-{seed}"
             mrifeat.adapt(training_patches(data, runs), out=out, config=recipe, device=device, resume=True)
-    on_brain = mrifeat.evaluate(folders, halves(data / "brain")[1], patches=PATCHES, device=device)
-    on_tumours = _on_tumours(folders, "report", data, runs, device)
-    return {"epochs": epochs, "tumours": _summary(on_tumours, "few-max"), "brain": _summary(on_brain, "few-max")}
+    return _summary(_on_tumours(folders, "report", data, runs, device), "few-max")
+
+
+def paper(name: str, data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
+    """The paper's Table 3: 100 epochs and three seeds on a GPU, and else 30 and one."""
+    epochs, seeds = (100, SEEDS) if device.type == "cuda" else (30, SEEDS[:1])
+    evaluation = mrifeat.compare(
+        data / name,
+        name,
+        runs / f"paper-{name}",
+        val=halves(data / name)[1] if name == "brain" else None,
+        config=load_recipe("paper", epochs=epochs, grain_steps=0),
+        methods=None if name == "brain" else ["baseline", "finetune", "few-mix", "few-max"],
+        seeds=seeds,
+        landscape=name == "brain",
+        patches=PATCHES,
+        device=device,
+    )
+    return _summary(evaluation, "few-max")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ablation, neighbours, decoding, places, paper)}
+    parts = {part.__name__: part for part in (ablation, neighbours, decoding, places, methods)}
+    parts |= {f"paper-{name}": partial(paper, name) for name in ("brain", "knee")}
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
         record("features", {name: parts[name](args.data, args.runs, args.device)}, args.device)

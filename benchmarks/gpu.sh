@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Every GPU check and timing: benchmarks/gpu.sh DATA, where DATA/brain holds fastMRI-format scans.
 # Each part has a time limit, and they add up to under 10 minutes.
-# The paper's table at its full length is `benchmarks/features.py --parts paper --device cuda`.
+# The paper's table at its full length is `benchmarks/features.py --parts paper-brain methods --device cuda`.
 set -euo pipefail
 data=$(realpath "${1:?give the folder that holds brain/}")
 cd "$(dirname "$0")/.."

@@ -33,7 +33,7 @@ def measure(method: Callable[[Problem], Tensor], judged: list[Case]) -> dict[str
 if __name__ == "__main__":
     args = arguments(__doc__)
     tuning, reporting = halves(args.data / "brain")
-    few, problems = cases(tuning[:2], args.data), cases(reporting, args.data)
+    few, problems = cases(tuning[:2], args.data), cases(reporting[:10], args.data)
     errors = {weight: measure(partial(l1_wavelet, weight=weight), few)["nrmse"].mean for weight in WEIGHTS}
     methods = {
         "zero-filled": zero_filled,
