@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
-import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from mrifeat._core.errors import InputError, require
@@ -108,6 +108,6 @@ def seeded(seed: int) -> Iterator[None]:
             generator.set_state(state)
 
 
-def sent(values: np.typing.ArrayLike | Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+def sent(values: ArrayLike | Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """A few numbers from the host on `device`, without waiting for the work that is queued there."""
     return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")

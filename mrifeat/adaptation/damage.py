@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from mrifeat._core.devices import sent
@@ -19,7 +20,7 @@ _ACCELERATION, _STRONG_NOISE = 4, 0.06  # of the fixed damage that encoders are 
 Spoil = Callable[[Tensor, np.random.Generator], Tensor]
 
 
-def line_masks(rng: np.random.Generator, accelerations: np.typing.ArrayLike, size: int) -> np.typing.NDArray[np.bool_]:
+def line_masks(rng: np.random.Generator, accelerations: ArrayLike, size: int) -> NDArray[np.bool_]:
     """fastMRI's random mask `(N, size)` for each acceleration, in the order of an FFT's frequencies."""
     factor = np.asarray(accelerations, float)[:, None]
     centre = _CENTRE / factor

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from mrifeat.encoder.grain import BLOCK
@@ -27,7 +28,7 @@ class Views(NamedTuple):
     clean: Tensor
 
 
-def _draw(values: np.typing.ArrayLike) -> Tensor:
+def _draw(values: ArrayLike) -> Tensor:
     return torch.as_tensor(values, dtype=torch.float32)
 
 

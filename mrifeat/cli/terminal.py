@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -94,9 +94,8 @@ def counting(what: str) -> Iterator[Callable[[int, int], None]]:
 
     console, said_at = Console(stderr=True), time.monotonic()
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
-    ) as bar:
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    with bar if console.is_terminal else nullcontext():
         task = bar.add_task(what, total=None)
 
         def update(done: int, total: int) -> None:
