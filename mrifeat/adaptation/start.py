@@ -23,7 +23,7 @@ _NUISANCE_SHIFT = 16  # pixels
 def _batches(patches: PatchSet, rng: np.random.Generator, views: int = 1) -> tuple[Tensor, ...]:
     """Random indices of patches. The more `views` each is seen in, the fewer."""
     count = min(_MAX_CROPS, _CROPS_PER_PATCH * len(patches)) // min(views, 2)
-    return torch.from_numpy(rng.integers(len(patches), size=count)).split(_BATCH)
+    return tuple(torch.from_numpy(rng.integers(len(patches), size=count)).split(_BATCH))
 
 
 def _sample(network: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> tuple[Tensor, Tensor]:

@@ -71,7 +71,7 @@ class Step:
         # Gain and phase come after the scaling and the phase correction, which would undo them.
         view = self._augmented(clean, rng)
         is_aligned = self.student.architecture.stem == "aligned"
-        anchored = self.anchor and self._features(self.anchor, as_grey(clean) if is_aligned else view)
+        anchored = self._features(self.anchor, as_grey(clean) if is_aligned else view) if self.anchor else None
 
         terms, paper_weight = [], recipe.paper_weight if recipe.has_damage else 1
         if recipe.has_damage:

@@ -85,7 +85,7 @@ class Evaluation:
         Returns:
             Each table, and a few sentences on it and its columns.
         """
-        tables, headings = [], {}
+        tables, headings = [], dict[str, str]()
         for group in GROUPS:
             measures = self._measured(group)
             headings |= {key: measure.heading for key, measure in measures.items()}
