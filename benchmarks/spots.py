@@ -147,7 +147,9 @@ def compared(scans: str, acceleration: int, data: Path, runs: Path) -> dict[str,
         "ssim": best_width(ssim_map, tuning),
     }
     results = {name: assess(of, reporting, KINDS, 4) for name, of in maps.items()}
-    return results | {"lpips": assess(partial(_in_tissue, partial(lpips_map, lpips)), reporting, KINDS[:4])}
+    if (scans, acceleration) == ("brain-2", 4):  # it costs more than all the others together
+        results["lpips"] = assess(partial(_in_tissue, partial(lpips_map, lpips)), reporting, KINDS[:4])
+    return results
 
 
 if __name__ == "__main__":

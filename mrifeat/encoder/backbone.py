@@ -1,7 +1,6 @@
 """torchvision's ResNets, cut down to a trunk that takes real and imaginary channels."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -33,9 +32,10 @@ class Trunk(nn.Module):
         nn.init.kaiming_normal_(self.conv1.weight, mode="fan_out", nonlinearity="relu")
         self.bn1: nn.Module = resnet.bn1
         self.layer1, self.layer2, self.layer3 = resnet.layer1, resnet.layer2, resnet.layer3
-        self.layer4: Any = resnet.layer4 if n_stages == 4 else nn.Sequential()
+        last_blocks = list(resnet.layer4) if n_stages == 4 else []
+        self.layer4 = nn.Sequential(*last_blocks)
         self.n_stages = n_stages
-        for block in self.layer4:  # its maps are 3×3 for a patch
+        for block in last_blocks:  # its maps are 3×3 for a patch
             block.conv1, block.conv2 = NarrowConv(block.conv1), NarrowConv(block.conv2)
         self.widths = (64, *(resnet.fc.in_features // 2**halvings for halvings in (3, 2, 1, 0)))
 
