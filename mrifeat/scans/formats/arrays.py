@@ -23,6 +23,7 @@ Convention = Callable[[tuple[int, ...], Domain], Sequence[str] | None]
 
 _SHADING_SIGMA = 4.0  # pixels
 _COIL_SHADING = 0.25  # the least deviation of the log of two coils' ratio
+_SAME_DETAIL = 0.8  # the least correlation of their fine structure
 
 
 @dataclass(frozen=True)
@@ -80,14 +81,12 @@ def _are_coil_images(first: Array, second: Array) -> bool:
     if not (first.imag.any() and second.imag.any()):
         return False
     levels = torch.from_numpy(np.abs(np.concatenate([first, second]))).double()
-    smooth = blur(levels / levels.amax((1, 2), keepdim=True), _SHADING_SIGMA)
+    smooth = blur(levels, _SHADING_SIGMA)
     inside = (smooth > 0.1 * smooth.amax((1, 2), keepdim=True)).all(0)
     if inside.sum() < MIN_MATRIX**2:
         return False
-    ratio = (levels[0] / levels[1]).log().nan_to_num(0, 0, 0)
-    shading = (smooth[0] / smooth[1]).log()
-    detail = (ratio - ratio[inside].median() - shading + shading[inside].median())[inside]
-    return bool(shading[inside].std() > _COIL_SHADING and detail.abs().median() < 0.25 * shading[inside].std())
+    is_shaded = (smooth[0] / smooth[1])[inside].log().std() > _COIL_SHADING
+    return bool(is_shaded and (levels / smooth)[:, inside].corrcoef()[0, 1] > _SAME_DETAIL)
 
 
 def _interpret(stored: Stored, convention: Convention, options: ReadOptions) -> tuple[Domain, Sequence[str]]:

@@ -254,3 +254,8 @@ def test_the_first_error_gives_the_whole_command(tmp_path, order):
         read_scan(tmp_path / "a.mat")
     advice = dict(re.findall(r"(\w+)='(.+?)'", str(caught.value)))
     assert relative_error(read_scan(tmp_path / "a.mat", **advice).images.abs(), np.abs(VOLUME[:1])) < 0.01
+
+
+def test_slices_that_differ_in_their_smooth_anatomy_are_not_taken_for_coils(tmp_path):
+    volume = phantom(4, (200, 200), grain=12) * np.linspace(0.2, 1, 200) ** np.arange(4)[:, None, None]
+    assert read_scan(npy(tmp_path, volume * head(4, 200).numpy()), domain="image").images.shape == (4, 200, 200)
