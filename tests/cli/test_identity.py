@@ -3,10 +3,10 @@
 import json
 import pickle
 import shutil
-import signal
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import h5py
 import pytest
@@ -138,6 +138,6 @@ def test_an_encoder_in_memory_knows_its_subjects_and_one_alone_says_that_it_does
 
 
 def test_ctrl_c_says_how_to_go_on(cli, monkeypatch):
-    monkeypatch.setattr(workflow, "adapt", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(workflow, "adapt", Mock(side_effect=KeyboardInterrupt))
     result = cli("adapt", "--anatomy", "brain")
     assert (result.status, "--resume" in result.err) == (130, True)
