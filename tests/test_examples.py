@@ -1,6 +1,5 @@
 import re
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
@@ -41,10 +40,9 @@ def test_only_the_complex_loss_repairs_phase(monkeypatch, capsys):
     assert on_complex < 0.25 * on_magnitudes
 
 
-def test_the_readmes_code_runs_where_its_command_leaves_the_demo(run, tmp_path, monkeypatch):
-    shutil.copytree(run, tmp_path / "runs/brain-demo")
+def test_the_readmes_code_runs_with_no_data(tmp_path, monkeypatch):
+    readme = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(r"```python\n(.*?)```", (PROJECT / "README.md").read_text("utf-8"), re.DOTALL)
-    torch.manual_seed(0)
-    exec(code, names := {})
-    assert names["l1"](names["prediction"], names["target"]) < names["loss"] < torch.inf
+    exec(readme.split("```python")[1].split("```")[0], names := {})
+    assert names["weight"] > 0
+    assert 0 < names["prediction"].grad.abs().sum() < torch.inf
