@@ -176,8 +176,7 @@ def copy_bank(bank: BankFile, path: PathLike) -> None:
     """Write a whole bank to another path."""
     FORMAT.output.check(path, overwrite=True)
     with atomic(path) as partial, writing_hdf5(partial) as (file, _):
-        for name, value in bank.handle.attrs.items():
-            file.attrs[name] = value
+        file.attrs.update(bank.handle.attrs)
         for name in bank.handle:
             bank.handle.copy(name, file)
 

@@ -119,17 +119,21 @@ def locate(patches: PatchSet, index: int, distance: float | None = None) -> Loca
     return Located(patches.origins[number], patches.image(number), top, left, distance)
 
 
+def _in_turns(pool: PatchSet, order: torch.Tensor) -> torch.Tensor:
+    """`order`, with each subject's first patch before anyone's second."""
+    return order[rank_within(pool.subject_ids[order]).argsort(stable=True)]
+
+
 def _queries(pool: PatchSet, count: int, seed: int) -> list[int]:
     """Random patches of `pool`. Most of a head's patches straddle the scalp, so those well inside it go first."""
     order = torch.from_numpy(np.random.default_rng(seed).permutation(len(pool)))
-    order = order[rank_within(pool.subject_ids[order]).argsort(stable=True)[: _CANDIDATES * count**2]]
+    order = _in_turns(pool, order)[: _CANDIDATES * count**2]
     depths, positions = torch.zeros(len(order)), pool.positions[order]
     for number in positions[:, 0].unique().tolist():
         own, body = positions[:, 0] == number, body_mask(to_channels(pool.image(number)[None]))[0]
         depths[own] = blur(body.float(), _DEPTH_SIGMA)[positions[own, 1] + _HALF, positions[own, 2] + _HALF]
-    # Each subject's first comes before anyone's second.
     order = order[(depths < _DEPTH * depths.max()).argsort(stable=True)]
-    return order[rank_within(pool.subject_ids[order]).argsort(stable=True)[:count]].tolist()
+    return _in_turns(pool, order)[:count].tolist()
 
 
 def _from_one_scan(
