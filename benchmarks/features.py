@@ -24,6 +24,7 @@ from tumours import tumours
 
 PATCHES = 5000
 SEEDS = (0, 1, 2)
+FULL_LENGTH = ["finetune", "few-mix", "few-max"]  # what a CPU has time to train for the paper's 100 epochs
 COMPARED = {
     "default": Recipe(),
     "unadapted": Recipe(steps=0),
@@ -143,18 +144,18 @@ def methods(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
     return _summary(_on_tumours(folders, "report", data, runs, device), "few-max")
 
 
-def paper(name: str, data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
-    """The paper's Table 3: 100 epochs and three seeds on a GPU, and else 30 and one."""
-    epochs, seeds = (100, SEEDS) if device.type == "cuda" else (30, SEEDS[:1])
+def paper(name: str, methods: Any, cpu_epochs: int, data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
+    """The paper's Table 3: 100 epochs and three seeds on a GPU, and else `cpu_epochs` and one."""
+    epochs, seeds = (100, SEEDS) if device.type == "cuda" else (cpu_epochs, SEEDS[:1])
     evaluation = mrifeat.compare(
         data / name,
         name,
-        runs / f"paper-{name}",
+        runs / f"paper-{name}-{epochs}",
         val=halves(data / name)[1] if name == "brain" else None,
         config=load_recipe("paper", epochs=epochs, grain_steps=0),
-        methods=None if name == "brain" else ["baseline", "finetune", "few-mix", "few-max"],
+        methods=methods,
         seeds=seeds,
-        landscape=name == "brain",
+        landscape=methods is None,
         patches=PATCHES,
         device=device,
     )
@@ -163,7 +164,11 @@ def paper(name: str, data: Path, runs: Path, device: torch.device) -> dict[str, 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (ablation, neighbours, decoding, places, methods)}
-    parts |= {f"paper-{name}": partial(paper, name) for name in ("brain", "knee")}
+    parts |= {
+        "paper-brain": partial(paper, "brain", None, 30),
+        "paper-brain-100": partial(paper, "brain", FULL_LENGTH, 100),
+        "paper-knee": partial(paper, "knee", ["baseline", *FULL_LENGTH], 30),
+    }
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
         record("features", {name: parts[name](args.data, args.runs, args.device)}, args.device)
