@@ -13,7 +13,8 @@ from mrifeat.images.filters import PHASE_SIGMA, blur, magnitude, multiply, noise
 
 CELL = 4  # pixels along a side of one cell of the coarse maps
 
-_DARKEST, _BRIGHTEST = 0.02, 0.995  # the quantiles that stand for the least and the greatest level
+# The quantiles that stand for the least and the greatest level, in thousandths.
+_DARKEST, _BRIGHTEST = 20, 995
 _TISSUE_QUANTILE = 0.8  # the scale is this quantile of the tissue, so a fifth of it may be vessels or fat
 _NOISE_FLOOR = 3.0  # deviations. Complex noise has no higher magnitude on average, even where it is uneven.
 _NO_TISSUE, _PLAIN_TISSUE = 2.0, 3.5  # contrast, in deviations
@@ -93,10 +94,11 @@ def measure(images: Tensor) -> Levels:
     robust = blur(-nn.functional.max_pool2d(-quarters, 2, ceil_mode=True), 1.0)
     ordered = robust[:, :, ::2, ::2].flatten(1).sort().values
     last = ordered.shape[1] - 1
-    darkest = ordered[:, int(_DARKEST * last), None]
+    # Indexing, or a place that is rounded from a float, would make torch.compile start again for every size.
+    darkest, brightest = (ordered.narrow(1, share * last // 1000, 1) for share in (_DARKEST, _BRIGHTEST))
 
     # 2. Tissue is what lies above the mean, however little of the image it fills.
-    capped = ordered.minimum(ordered[:, int(_BRIGHTEST * last), None])
+    capped = ordered.minimum(brightest)
     n_tissue = (ordered > capped.mean(1, keepdim=True)).sum(1, keepdim=True)
     tissue = ordered.gather(1, last - ((1 - _TISSUE_QUANTILE) * n_tissue).long()).view(-1, 1, 1, 1)
 
