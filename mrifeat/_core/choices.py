@@ -7,21 +7,3 @@ Backbone = Literal["resnet18", "resnet50", "resnet101"]
 Stem = Literal["aligned", "random"]
 Head = Literal["pooled", "grid", "mlp"]
 Optimizer = Literal["adam", "sgd"]
-
-
-# Files that no command ever replaces.
-SCAN_SUFFIXES = (
-    ".h5",
-    ".hdf5",
-    ".mrd",
-    ".cfl",
-    ".hdr",
-    ".npy",
-    ".npz",
-    ".nii",
-    ".nii.gz",
-    ".mat",
-    ".dat",
-    ".dcm",
-    ".ima",
-)

@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from mrifeat._core.choices import SCAN_SUFFIXES
 from mrifeat._core.errors import require
+from mrifeat._core.kinds import has_scan_format, is_safetensors
 from mrifeat._core.paths import PathLike, as_path
 from mrifeat._core.ranks import rank
 from mrifeat._core.writing import locked
@@ -40,15 +40,14 @@ def stored_kind(path: Path) -> str | None:
     """The kind of a scan or of a file that mrifeat stores, or None for any other file."""
     with path.open("rb") as file:
         start, kind = file.read(_START), None
-        if start[8:10] == b'{"':  # safetensors
+        if is_safetensors(path):
             header = start + file.read(min(int.from_bytes(start[:8], "little"), _LARGEST_OWN))
             kind = (found := re.search(rb'"mrifeat":"\{\\"format\\": \\"([\w ]+)', header)) and found[1].decode()
     if start.startswith(b"\x89HDF"):
         kind = _hdf5_kind(path)
     elif path.name == RECORD_NAME and b'"format_version"' in start:
         kind = "run record"
-    is_scan = path.name.lower().endswith(SCAN_SUFFIXES) or start[128:132] == b"DICM"
-    return kind or ("scan" if is_scan else None)
+    return kind or ("scan" if has_scan_format(path) or path.name == "DICOMDIR" else None)
 
 
 def _files_among(inputs: object) -> Iterator[Path]:

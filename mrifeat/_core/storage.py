@@ -57,14 +57,6 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path} ({error}): restore or remove it") from error
 
 
-def is_safetensors(path: Path) -> bool:
-    """Whether `path` is a safetensors file, by its first bytes: encoders and patch sets may have any name."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(10)[8:] == b'{"'
-
-
 def _bytes_of(tensor: Tensor) -> memoryview:
     return tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
 

@@ -10,10 +10,11 @@ from mrifeat._core.errors import require
 from mrifeat.adaptation.damage import from_spoilt, undersampled
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.model import Encoder
+from mrifeat.patches.neighbours import N_NEIGHBOURS, nearest_of_others, share_kept
 from mrifeat.patches.patchset import PatchSet
 from mrifeat.patches.tissue import PATCH_SIZE
 
-_NEIGHBOURS, _QUERIES = 5, 60
+_QUERIES = 60
 
 
 @torch.no_grad()
@@ -30,7 +31,7 @@ def adapting_figure(patches: PatchSet, before: Encoder, after: Encoder, seed: in
     Of some random queries it shows the one whose change is nearest to the mean, which each row gives.
     """
     rng, subjects = np.random.default_rng(seed), patches.subject_ids
-    require(len(patches) - subjects.bincount().max() >= _NEIGHBOURS, "too few patches of other subjects to draw")
+    require(len(patches) - subjects.bincount().max() >= N_NEIGHBOURS, "too few patches of other subjects to draw")
     chosen = torch.from_numpy(rng.permutation(len(patches))[:_QUERIES])
     images = torch.cat([patches[:], from_spoilt(patches, patches.positions[chosen], undersampled, rng)])
     queries = torch.stack([chosen, len(patches) + torch.arange(len(chosen))])
@@ -38,16 +39,17 @@ def adapting_figure(patches: PatchSet, before: Encoder, after: Encoder, seed: in
     found, kept = {}, {}
     for name, features in {"ImageNet": _imagenet_features(before, images), "adapted": after.embed(images)}.items():
         unit = torch.nn.functional.normalize(features - features[: len(patches)].mean(0))
-        cosines = (unit[queries] @ unit[: len(patches)].T).masked_fill(subjects[chosen, None] == subjects, -2)
-        found[name] = whole, spoilt = cosines.topk(_NEIGHBOURS).indices
-        kept[name] = (spoilt[:, :, None] == whole[:, None]).any(2).float().mean(1)
+        found[name] = [
+            nearest_of_others(unit[own], subjects[chosen], unit[: len(patches)], subjects)[1] for own in queries
+        ]
+        kept[name] = share_kept(*found[name])
     typical = int(torch.stack([(own - own.mean()).abs() for own in kept.values()]).sum(0).argmin())
 
-    figure, grid = panels(2, 2 * (_NEIGHBOURS + 1) + 1, size=0.95, left=0.22)
+    figure, grid = panels(2, 2 * (N_NEIGHBOURS + 1) + 1, size=0.95, left=0.22)
     for row, name in zip(grid, found, strict=True):
         label_row(row[0], name)
         for half, title in enumerate(("query", "undersampled 4×")):
-            axes = row[half * (_NEIGHBOURS + 1) :]
+            axes = row[half * (N_NEIGHBOURS + 1) :]
             for place, index in enumerate([queries[half, typical], *found[name][half][typical]]):
                 magnitude = images[index].abs()
                 show(axes[place], magnitude, str(place or title), peak=float(magnitude.max()))

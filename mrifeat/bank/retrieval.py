@@ -10,9 +10,9 @@ from torch import Tensor
 
 from mrifeat._core.devices import DeviceLike
 from mrifeat._core.errors import InputError, require
+from mrifeat._core.kinds import is_safetensors
 from mrifeat._core.limits import check_limits
 from mrifeat._core.paths import PathLike, Paths, as_path, as_paths, short_names
-from mrifeat._core.storage import is_safetensors
 from mrifeat._core.tables import Table
 from mrifeat.bank.memory import MemoryBank
 from mrifeat.encoder.model import Encoder, as_encoder

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from mrifeat._core.choices import Backbone, Head, Stem
 from mrifeat._core.devices import Precision, autocast, fast_dtype, full_precision, seeded
 from mrifeat._core.errors import InputError, require
+from mrifeat._core.kinds import is_safetensors
 from mrifeat._core.paths import PathLike, as_path
-from mrifeat._core.storage import Format, digest, is_safetensors, load_weights, with_prefix
+from mrifeat._core.storage import Format, digest, load_weights, with_prefix
 from mrifeat.encoder.backbone import Trunk, load_imagenet
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.grain import Grain, GrainFilter

@@ -20,11 +20,12 @@ from mrifeat.encoder.shipped import shipped_filter
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
-from mrifeat.evaluation.neighbours import SPOILS, nearest_of_others, pixel_features, probe_hits, share_kept
+from mrifeat.evaluation.neighbours import SPOILS, pixel_features, probe_hits
 from mrifeat.evaluation.recall import CHANGES, GALLERY, found_again, perturb
 from mrifeat.evaluation.selectivity import DAMAGES, Trials
 from mrifeat.images.metrics import similarity_map
 from mrifeat.loss.distances import DenseDistance, PatchDistance
+from mrifeat.patches.neighbours import nearest_of_others, share_kept
 from mrifeat.patches.patchset import PatchSet, rank_within
 
 _QUERIES = 250
@@ -180,13 +181,16 @@ class Bench:
             for query, own in zip(queries, indices, strict=True)
         ]
         metrics = {"neighbour_ssim": self._over_subjects(queries, torch.tensor(similarity))}
-        acquisitions = self._of_patches([origin.acquisition or "" for origin in self.patches.origins])
-        if len(acquisitions.unique()) > 1:
-            metrics["neighbour_acquisition"] = self._agreement(acquisitions, indices)
+        names = [origin.acquisition or "" for origin in self.patches.origins]
+        is_named = torch.tensor([bool(name) for name in names])[self.patches.positions[queries, 0]]
+        if len(set(names) - {""}) > 1 and is_named.any():  # two scans with no name need not be of one kind
+            metrics["neighbour_acquisition"] = self._agreement(
+                self._of_patches(names), queries[is_named], indices[is_named]
+            )
         return metrics
 
-    def _agreement(self, classes: Tensor, indices: Tensor) -> Estimate:
-        return self._over_subjects(self.queries, (classes[indices] == classes[self.queries, None]).float().mean(1))
+    def _agreement(self, classes: Tensor, queries: Tensor, indices: Tensor) -> Estimate:
+        return self._over_subjects(queries, (classes[indices] == classes[queries, None]).float().mean(1))
 
     def _retrieval(self, embed: Callable[[Tensor], Tensor], features: Tensor) -> Measured:
         """Every measure of recall and of neighbours, for unit `features` of all the patches that `embed` made."""
@@ -205,6 +209,7 @@ class Bench:
         metrics |= {f"kept_{name}": self._over_subjects(self.queries, share_kept(clean, found[name])) for name in found}
         if self.classes is not None:
             metrics |= {
-                f"precision_{n}": self._agreement(self.classes, own) for n, own in {"clean": clean, **found}.items()
+                f"precision_{n}": self._agreement(self.classes, self.queries, own)
+                for n, own in {"clean": clean, **found}.items()
             }
         return Measured(metrics, {"neighbours": clean[:2], "distances": distances[:2]})

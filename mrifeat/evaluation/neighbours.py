@@ -9,7 +9,6 @@ from mrifeat.probing.logistic import fit_logistic
 from mrifeat.scans.source import Array
 
 SPOILS: dict[str, Spoil] = {"undersampled": undersampled, "noisy": noisy}
-_NEIGHBOURS = 5
 _FOLDS, _STRENGTH = 5, 10.0
 
 
@@ -17,18 +16,6 @@ def pixel_features(patches: Tensor) -> Tensor:
     """Unit vectors whose dot product is the correlation of two patches' magnitudes."""
     magnitudes = patches.abs().flatten(1)
     return torch.nn.functional.normalize(magnitudes / magnitudes.mean(1, keepdim=True).clamp(min=1e-30) - 1)
-
-
-def nearest_of_others(queries: Tensor, asking: Tensor, features: Tensor, subjects: Tensor) -> tuple[Tensor, Tensor]:
-    """The distances and indices `(Q, 5)` of the unit `features` nearest to each query, not of the subject `asking`."""
-    k = min(_NEIGHBOURS, len(features) - int(subjects.bincount().max()))
-    cosines, indices = (queries @ features.T).cpu().masked_fill(asking[:, None] == subjects, -2).topk(k)
-    return (2 - 2 * cosines).clamp(min=0).sqrt(), indices
-
-
-def share_kept(before: Tensor, after: Tensor) -> Tensor:
-    """For each query, the share of its neighbours that are in both lists."""
-    return (before[:, :, None] == after[:, None]).any(2).float().mean(1)
 
 
 def probe_hits(features: Array, classes: Array, subjects: Array) -> Array:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mrifeat._core.errors import InputError, require
+from mrifeat._core.kinds import is_safetensors
 from mrifeat._core.paths import Paths, as_paths, short_names
-from mrifeat._core.storage import is_safetensors
 from mrifeat._core.tables import Table
 from mrifeat.patches.patchset import PatchSet, short_subject
 from mrifeat.patches.selection import Cut, cut_file

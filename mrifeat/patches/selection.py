@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from mrifeat._core.errors import InputError, require
+from mrifeat._core.kinds import is_safetensors
 from mrifeat._core.limits import check_limits
 from mrifeat._core.paths import Paths, as_paths
 from mrifeat._core.ranks import shared_map, world_size
-from mrifeat._core.storage import digest, is_safetensors
+from mrifeat._core.storage import digest
 from mrifeat.patches.patchset import Origin, PatchSet
 from mrifeat.patches.tissue import check_anatomy
 from mrifeat.scans.discovery import Found, find_scans

@@ -1,5 +1,6 @@
 """`ProjectAndProbe`, a scikit-learn classifier."""
 
+from numbers import Integral
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -129,11 +130,12 @@ class ProjectAndProbe(ClassifierMixin, TransformerMixin, BaseEstimator):  # type
 
     def _of_source(self) -> Array:
         """The source's directions for the present settings. Clones share those that any of them has learnt."""
-        basis = self._bases.get(self.method)
+        key = self.method, self.random_state if self._source and isinstance(self.random_state, Integral) else None
+        basis = self._bases.get(key)
         needed = self.n_components or min(self.n_features_in_, _DIMENSIONS[-1])
         if basis is None or len(basis) < (needed if self._source else self.n_components or 1):
             require(self._source, "a stored probe has no source to learn other directions from: call project again")
-            basis = self._bases[self.method] = self._learn(*self._source)
+            basis = self._bases[key] = self._learn(*self._source)
         return basis
 
     def project(self, x: Any, y: Any) -> Self:
@@ -148,7 +150,7 @@ class ProjectAndProbe(ClassifierMixin, TransformerMixin, BaseEstimator):  # type
         """
         x, _, classes = self._labelled(x, y, reset=True)
         self._source: tuple[Array, ...] = (x.copy(), classes)
-        self._bases: dict[str, Array] = {}
+        self._bases: dict[object, Array] = {}
         self.basis_ = self.components_ = self._of_source()
         self.__dict__.pop("coef_", None)
         return self
@@ -294,6 +296,7 @@ class ProjectAndProbe(ClassifierMixin, TransformerMixin, BaseEstimator):  # type
         if description.get("features"):
             probe.feature_names_in_ = np.array(description["features"], object)
         probe.__dict__.update(description["fitted"], **{name: tensor.numpy() for name, tensor in tensors.items()})
-        probe._source, probe._bases, probe.n_features_in_ = (), {probe.method: probe.basis_}, probe.basis_.shape[1]
+        probe._source, probe._bases = (), {(probe.method, None): probe.basis_}
+        probe.n_features_in_ = probe.basis_.shape[1]
         probe.classes_, probe.components_ = np.array(description["classes"]), probe.basis_[: probe.n_components_]
         return probe

@@ -10,10 +10,11 @@ import numpy as np
 
 from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.errors import require
+from mrifeat._core.kinds import is_safetensors
 from mrifeat._core.limits import check_limits
 from mrifeat._core.outputs import Output, reserved
 from mrifeat._core.paths import PathLike, Paths, as_path, as_paths
-from mrifeat._core.storage import is_safetensors, write_json
+from mrifeat._core.storage import write_json
 from mrifeat._core.tables import write_csv
 from mrifeat.encoder.model import Encoder, as_encoder
 from mrifeat.patches.patchset import Origin, PatchSet

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from mrifeat._core.errors import require
+from mrifeat._core.kinds import is_dicom
 from mrifeat._core.paths import Paths, as_paths
 from mrifeat.scans.formats import dicom
 from mrifeat.scans.formats.readers import main_file, scans_in
@@ -107,7 +108,7 @@ def survey(paths: Paths, split: Split | None = None) -> Listing:
         distinct.setdefault(file.resolve(), file)
     listing.files = list(distinct.values())
     if not dicom.is_installed():  # one of them is enough to say what is missing
-        surplus = set([file for file in listing.files if dicom.is_dicom(file)][1:])
+        surplus = set([file for file in listing.files if is_dicom(file)][1:])
         listing.files = [file for file in listing.files if file not in surplus]
     return listing
 

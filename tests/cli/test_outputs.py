@@ -11,10 +11,8 @@ import pytest
 
 import mrifeat
 import recon.cli
-from mrifeat._core.choices import SCAN_SUFFIXES
 from mrifeat._core.outputs import stored_kind
 from mrifeat.cli import main
-from mrifeat.scans.formats import readers
 
 from factories import write_scan
 
@@ -128,9 +126,13 @@ def test_one_kind_of_run_never_replaces_another(call, run):
 
 
 def test_every_format_of_scan_is_protected(tmp_path):
-    assert {*readers._READERS, *readers._REFUSED} <= set(SCAN_SUFFIXES)
-    (tmp_path / "IM1").write_bytes(bytes(128) + b"DICM")
-    assert [stored_kind(path) for path in (tmp_path / "IM1", write_scan(tmp_path / "a.bank"))] == ["scan", "scan"]
+    paths = [tmp_path / name for name in ("a.NII.GZ", "a.cfl", "a.hdr", "a.npz", "a.mat", "a.dat", "a.IMA")]
+    for path in paths:
+        path.write_bytes(b"damaged")
+    for name in ("IM1", "DICOMDIR"):
+        paths.append(tmp_path / name)
+        paths[-1].write_bytes(bytes(128) + b"DICM")
+    assert {stored_kind(path) for path in (*paths, write_scan(tmp_path / "a.bank"))} == {"scan"}
 
 
 HOLD = """

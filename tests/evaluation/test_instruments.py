@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,17 +7,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
-from mrifeat import collect_patches
+from mrifeat import Selection, collect_patches
 from mrifeat.adaptation.objective import contrastive_loss
 from mrifeat.encoder.shipped import shipped_filter
+from mrifeat.evaluation.bench import Bench
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
-from mrifeat.evaluation.neighbours import nearest_of_others, pixel_features, probe_hits
+from mrifeat.evaluation.neighbours import pixel_features, probe_hits
 from mrifeat.evaluation.recall import CHANGES, found_again, perturb
 from mrifeat.evaluation.selectivity import Trials
 from mrifeat.images.filters import blur
 from mrifeat.loss.distances import DenseDistance
+from mrifeat.patches.neighbours import nearest_of_others
 
 from factories import grain, head, images, relative_error
 
@@ -114,3 +118,12 @@ def test_pixel_features_give_the_correlation_and_neighbours_are_of_others():
     features = pixel_features(1e-9 * patches)
     np.testing.assert_allclose(features @ features.T, np.corrcoef(patches.abs().flatten(1)), atol=1e-4)
     assert (subjects[nearest_of_others(features, subjects, features, subjects)[1]] != subjects[:, None]).all()
+
+
+@pytest.mark.parametrize(("names", "expected"), [(("T1", "T1", None, None), None), (("T1", "T2", None, None), 0.0)])
+def test_scans_with_no_acquisition_are_no_class(root, names, expected):
+    patches, _ = collect_patches(root / "multicoil_val", Selection(slices=1, patches_per_slice=6))
+    origins = tuple(replace(origin, acquisition=name) for origin, name in zip(patches.origins, names, strict=True))
+    bench = Bench(replace(patches, origins=origins), n_patches=24, device=torch.device("cpu"))
+    found = bench.references(quick=True).metrics.get("neighbour_acquisition")
+    assert (found and found.mean) == expected

@@ -141,3 +141,11 @@ def test_shrunk_directions_still_count_where_the_source_misleads():
     assert shrunk.fit(x[:2, ::-1], y[:2]).n_components_ == 1
     assert np.linalg.matrix_rank(np.vstack([shrunk.coef_, shrunk.components_]), tol=1e-6) == 2
     assert np.linalg.matrix_rank(np.vstack([cut.fit(x[:2], y[:2]).coef_, cut.components_]), tol=1e-6) == 1
+
+
+@pytest.mark.parametrize("method", ["random", "pro2"])
+def test_a_clone_with_another_seed_is_a_new_probe_with_that_seed(method):
+    first, fresh = (ProjectAndProbe(2, method=method, random_state=seed).project(*blobs(100)) for seed in (0, 1))
+    reseeded = clone(first).set_params(random_state=1).fit(*blobs(16, 1))
+    np.testing.assert_array_equal(reseeded.coef_, fresh.fit(*blobs(16, 1)).coef_)
+    assert not np.allclose(reseeded.coef_, first.fit(*blobs(16, 1)).coef_)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mrifeat._core.errors import require
+from mrifeat._core.kinds import is_dicom
 from mrifeat.scans.formats.companions import first_part
 from mrifeat.scans.formats.roles import PARTNER, Role, Sidecar, same_acquisition, series_gap, typed_role
 from mrifeat.scans.options import ReadOptions
@@ -37,16 +38,6 @@ class _Series(NamedTuple):
     @property
     def roles(self) -> set[Role]:
         return {typed_role(sidecar) or "magnitude" for sidecar in self.sidecars}
-
-
-def is_dicom(path: Path) -> bool:
-    """Whether a file is DICOM, by its suffix or, as scanners often give none, by its first bytes."""
-    if path.suffix.lower() in (".dcm", ".ima"):
-        return True
-    if path.name == "DICOMDIR" or not (path.is_file() and os.access(path, os.R_OK)):
-        return False
-    with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
 
 
 def is_installed() -> bool:
