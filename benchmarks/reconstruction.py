@@ -214,17 +214,16 @@ PARTS = {
     "modl-2": (
         "brain-2",
         "modl",
-        arms(*OURS, seeds=(1, 2, 3)) + arms("ssim", "lpips-vgg", "denoised", "other-grain", "patch"),
+        arms(*OURS, seeds=(1, 2, 3)) + arms("ssim", "lpips-vgg", "denoised"),
     ),
     "modl-scanner": (
         "brain-scanner",
         "modl",
-        arms(*OURS, seeds=(1, 2, 3)) + arms("lpips-vgg", "denoised", "other-grain", "twin"),
+        arms(*OURS, seeds=(1, 2, 3)) + arms("lpips-vgg", "denoised", "twin"),
     ),
     "modl-0.4": ("brain", "modl", arms(*OURS, "other-grain", "patch")),
     "modl-4": ("brain-4", "modl", arms(*OURS, "lpips-vgg", "other-grain", "patch")),
     "varnet-2": ("brain-2", "varnet", arms(*OURS)),
-    "varnet-0.4": ("brain", "varnet", arms("plain", "unadapted")),
     "denoiser-4": ("brain-4", "denoiser", arms(*OURS, "denoised")),
 }
 

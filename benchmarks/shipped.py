@@ -1,6 +1,6 @@
-"""Make `mrifeat/encoder/shipped.safetensors`: ImageNet's first block, and a grain filter fitted on synthetic scans.
+"""Make `mrifeat/encoder/shipped.safetensors`: a narrow copy of ImageNet's first block, and a grain filter.
 
-It needs no data, and takes a few minutes on a CPU.
+Both are fitted on synthetic scans, so it needs no data, and takes a few minutes on a CPU.
 """
 
 from functools import partial
@@ -14,13 +14,15 @@ from torch import Tensor
 from mrifeat import Encoder, seeded
 from mrifeat.adaptation.grain import train_filter
 from mrifeat.adaptation.grainy import Views, add_grain, any_grain
-from mrifeat.encoder.dense import DenseFeatures, early_weights
+from mrifeat.encoder.dense import DenseFeatures
 from mrifeat.encoder.grain import GrainFilter
 from mrifeat.encoder.shipped import PATH
 from mrifeat.scans.synthetic import synthetic_volume
 
+from distillation import distilled, early_weights
+
 SUBJECTS, SLICES = 40, 3
-STEPS, BATCH, CROP = 5000, 6, 80
+STEPS, BATCH = 5000, 6
 
 
 def _texture(rng: np.random.Generator, size: int) -> np.ndarray:
@@ -53,13 +55,17 @@ def synthetic_slices() -> list[Tensor]:
     return slices
 
 
-def views_at(slices: list[Tensor], step: int) -> Views:
-    rng = np.random.default_rng([2, step])
+def crops_of(slices: list[Tensor], size: int, rng: np.random.Generator) -> Tensor:
     crops = []
     for index in rng.integers(len(slices), size=BATCH):
-        top, left = rng.integers(len(slices[index]) - CROP + 1, size=2)
-        crops.append(slices[index][top : top + CROP, left : left + CROP].rot90(int(rng.integers(4))))
-    return add_grain(torch.stack(crops), any_grain(rng, BATCH), rng, as_magnitude=step % 2 == 1)
+        top, left = rng.integers(len(slices[index]) - size + 1, size=2)
+        crops.append(slices[index][top : top + size, left : left + size].rot90(int(rng.integers(4))))
+    return torch.stack(crops)
+
+
+def views_at(slices: list[Tensor], step: int) -> Views:
+    rng = np.random.default_rng([2, step])
+    return add_grain(crops_of(slices, 80, rng), any_grain(rng, BATCH), rng, as_magnitude=step % 2 == 1)
 
 
 def save(features: dict[str, Tensor], grain: GrainFilter) -> None:
@@ -69,10 +75,8 @@ def save(features: dict[str, Tensor], grain: GrainFilter) -> None:
 
 
 if __name__ == "__main__":
-    weights = early_weights(Encoder.pretrained().trunk)
+    weights, slices = early_weights(Encoder.pretrained().trunk), synthetic_slices()
     with seeded(0):
         student = GrainFilter()
-    train_filter(
-        student, DenseFeatures(weights), partial(views_at, synthetic_slices()), steps=STEPS, learning_rate=4e-3
-    )
-    save(weights, student)
+    train_filter(student, DenseFeatures(weights), partial(views_at, slices), steps=STEPS, learning_rate=4e-3)
+    save(distilled(weights, partial(crops_of, slices, 64)), student)

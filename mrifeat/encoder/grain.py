@@ -29,7 +29,7 @@ class Reading(NamedTuple):
 
     Attributes:
         spectrum: its `noise_spectrum`.
-        removed_share: 1 − gain for each cosine coefficient, `(N, 2 × 64, H/4 + 1, W/4 + 1)`, the real part's first.
+        removed_share: 1 − gain for each cosine coefficient, `(N, C × 64, H/4 + 1, W/4 + 1)`, the real part's first.
     """
 
     spectrum: Tensor
@@ -55,6 +55,11 @@ def _transforms() -> tuple[Tensor, Tensor]:
     return analysis.float().repeat(2, 1, 1, 1), synthesis.float().repeat(2, 1, 1, 1)
 
 
+def _weights(layer: nn.Conv2d, like: Tensor) -> tuple[Tensor, Tensor]:
+    assert layer.bias is not None
+    return layer.weight.to(like), layer.bias.to(like)
+
+
 def _normalised(weight: Tensor) -> Tensor:
     return weight / weight.sum((2, 3), keepdim=True).clamp(min=1e-30)
 
@@ -63,7 +68,7 @@ def noise_spectrum(coefficients: Tensor, body: Tensor) -> Tensor:
     """The mean power in each band, `(N, 3, 64)`.
 
     The rows are the real and the imaginary part of about the flattest quarter of the `body`, and the real part of the
-    background, which is 0 if there is none.
+    background. A row is 0 if there is no such part.
     """
     power = coefficients[:, :, ::2, ::2].permute(0, 2, 3, 1).square()  # of the blocks that do not overlap
     activity = power[..., 1:N_BANDS].mean(3)[:, None]
@@ -79,6 +84,7 @@ def noise_spectrum(coefficients: Tensor, body: Tensor) -> Tensor:
         middle = (_normalised(weight) * roughness).sum((2, 3), keepdim=True)
         weight = weight * torch.sigmoid(4 * (middle - roughness))
     in_body, outside = (_normalised(weight).flatten(2) @ power.flatten(1, 2)).unbind(1)
+    in_body = nn.functional.pad(in_body, (0, 2 * N_BANDS - in_body.shape[1]))
     return torch.cat([in_body, outside[:, :N_BANDS] * has_blocks[:, 1]], 1).view(-1, 3, N_BANDS)
 
 
@@ -111,23 +117,25 @@ class GrainFilter(nn.Module):
         return restored
 
     def analyse(self, image: Tensor) -> Tensor:
-        """The coefficients of `(N, C, H, W)`. A real image is a complex one with nothing in quadrature."""
+        """The coefficients of `(N, C, H, W)`, 64 for each channel."""
         _, channels, height, width = image.shape
         padded = nn.functional.pad(image, (CELL, CELL + -width % CELL, CELL, CELL + -height % CELL), mode="reflect")
-        cells = to_cells(padded if channels == 2 else nn.functional.pad(padded, (0, 0, 0, 0, 0, 1)), CELL)
-        return nn.functional.conv2d(cells, self.analysis.to(cells), groups=2)
+        return nn.functional.conv2d(
+            to_cells(padded, CELL), self.analysis.to(image)[: channels * N_BANDS], groups=channels
+        )
 
     def _without(self, image: Tensor, coefficients: Tensor) -> Tensor:
         """`image` less what these coefficients stand for."""
         _, channels, height, width = image.shape
-        cells = nn.functional.conv2d(coefficients, self.synthesis.to(coefficients), groups=2)
-        return image - from_cells(cells[:, : channels * CELL**2], CELL)[:, :, :height, :width]
+        cells = nn.functional.conv2d(coefficients, self.synthesis.to(image)[: channels * CELL**2], groups=channels)
+        return image - from_cells(cells, CELL)[:, :, :height, :width]
 
     def _removed_share(self, coefficients: Tensor, spectrum: Tensor) -> Tensor:
-        """1 − gain for each coefficient."""
+        """1 − gain for each coefficient. A real image is a complex one with nothing in quadrature, which is skipped."""
+        bands = coefficients.shape[1]
         # 1. The first band is a block's mean. It is measured against its neighbour's noise, and tells tissue from none.
         real, imaginary, outside = (torch.cat([spectrum[:, :, 1:2], spectrum[:, :, 1:]], 2) + _SILENCE).unbind(1)
-        relative = coefficients * real.rsqrt().repeat(1, 2)[:, :, None, None]
+        relative = coefficients * real.rsqrt().repeat(1, bands // N_BANDS)[:, :, None, None]
         salience = torch.addcmul(relative.new_ones(()), relative, relative).log_()
 
         # 2. What the whole image says: the spectrum's shape and level, and how much of it is also in quadrature
@@ -144,10 +152,11 @@ class GrainFilter(nn.Module):
         prior, bias = self.reader(summary / 2)[:, :, None, None].split([_WIDTH, 2 * N_BANDS], 1)
 
         # 3. What each neighbourhood says. With no correction, this is close to Wiener's gain.
-        context = (self.squeeze(salience) + prior).relu_()
+        (squeeze, squeeze_bias), (expand, expand_bias) = (_weights(own, real) for own in (self.squeeze, self.expand))
+        context = (nn.functional.conv2d(salience, squeeze[:, :bands], squeeze_bias) + prior).relu_()
         context = context + self.far(self.near(context).relu_())
-        correction: Tensor = self.expand(context.relu())
-        return correction.add_(bias).sub_(salience, alpha=2).sigmoid_()
+        correction = nn.functional.conv2d(context.relu(), expand[:bands], expand_bias[:bands])
+        return correction.add_(bias[:, :bands]).sub_(salience, alpha=2).sigmoid_()
 
     def forward(self, image: Tensor, body: Tensor) -> tuple[Tensor, Reading]:
         """`image` without its grain, and what was found of that. `body` is its frame's."""
@@ -158,7 +167,7 @@ class GrainFilter(nn.Module):
 
     def beyond_grain(self, error: Tensor, target: Reading) -> Tensor:
         """What is left of a difference from a target, once it is forgiven what could be the target's own grain."""
-        limit = _TOLERANCE * (target.spectrum[:, 0] + _SILENCE).sqrt().repeat(1, 2)[:, :, None, None]
+        limit = _TOLERANCE * (target.spectrum[:, 0] + _SILENCE).sqrt().repeat(1, error.shape[1])[:, :, None, None]
         return self._without(error, target.removed_share * limit * torch.tanh(self.analyse(error) / limit))
 
 

@@ -1,7 +1,7 @@
 """The weights that come with the package, so that the loss needs no download. `benchmarks/shipped.py` makes them.
 
-The dense features are derived from torchvision's ResNet-18: see `shipped.LICENSE`. The grain filter has seen only
-synthetic scans.
+The dense features are distilled from torchvision's ResNet-18: see `shipped.LICENSE`. They and the grain filter were
+fitted on synthetic scans alone.
 """
 
 from pathlib import Path
@@ -14,7 +14,7 @@ PATH = Path(__file__).with_name("shipped.safetensors")
 
 
 def shipped_features() -> DenseFeatures:
-    """ImageNet's stem and first residual block."""
+    """ImageNet's stem and first residual block, at half the width."""
     return DenseFeatures(with_prefix(read_tensors(PATH)[0], "dense."))
 
 

@@ -80,7 +80,8 @@ class Comparison(nn.Module):
             self._networks = _Networks(frozen(grain), PatchDistance(encoder))
             settings.append(encoder.fingerprint())
         else:
-            self._networks = _Networks(frozen(grain), DenseDistance())
+            self._networks = _Networks(frozen(grain), dense := DenseDistance())
+            settings.append(digest(dense.features.weights))
         self.fingerprint = digest(grain.state_dict(), settings)
         self._sampling_phase = random.Random(seed).random()
         self._has_checked_ranges = False

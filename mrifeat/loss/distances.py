@@ -15,7 +15,7 @@ _TISSUE_LEVEL = 0.6  # where bright tissue lies in the patches that an encoder i
 
 
 class DenseDistance:
-    """Between the features of ImageNet's first residual block, of unit length at every fourth pixel."""
+    """Between the features of the shipped residual block, of unit length at every fourth pixel."""
 
     chunk_pixels = 2**21  # about 0.5 GB of activations
 

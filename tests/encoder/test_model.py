@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
+from benchmarks.distillation import early_weights
 from mrifeat import Encoder, atomic
 from mrifeat._core.storage import Format
-from mrifeat.encoder.dense import DenseFeatures, early_weights
+from mrifeat.encoder.dense import DenseFeatures
 from mrifeat.encoder.model import FORMAT, Architecture, Provenance
 from mrifeat.images.filters import to_channels
 

@@ -5,8 +5,10 @@ import torch
 
 import mrifeat
 from mrifeat import Encoder, FeatureDistance, PerceptualLoss
+from mrifeat.encoder.shipped import shipped_filter
+from mrifeat.images.frame import frame_of
 
-from factories import blurred, grain, head, relative_error, value_and_gradient
+from factories import blurred, grain, head, images, relative_error, value_and_gradient
 
 TRUTH = head(3)
 LEVELS = [0.005, 0.02, 0.06]
@@ -99,3 +101,13 @@ def test_with_no_encoder_nothing_is_downloaded_or_drawn(monkeypatch):
     state = torch.get_rng_state()
     assert PerceptualLoss()(blurred(TRUTH), TRUTH) > 0
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_real_image_is_filtered_as_a_complex_one_with_nothing_in_quadrature():
+    real = (images(2, (50, 64)).abs() + 0.05 * torch.randn(2, 50, 64, generator=torch.Generator().manual_seed(0)))[
+        :, None
+    ]
+    body, both = frame_of(real).body, torch.cat([real, torch.zeros_like(real)], 1)
+    (alone, _), (padded, _) = (shipped_filter()(own, body) for own in (real, both))
+    torch.testing.assert_close(alone, padded[:, :1])
+    assert not torch.allclose(alone, real, atol=0.01)
