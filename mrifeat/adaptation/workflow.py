@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 DEMO_FIGURE = "demo.png"
 _DEMO_STEPS = 30
-_DEMO_SLICES = 6  # half as many for the default recipe, whose start sees each crop three times
+_DEMO_SLICES = 6  # half as many for the pooled head, whose start sees each crop three times
 _FULL_RATE_STEPS = 180
 _DEMO_NOTICE = (
     "The scans are SYNTHETIC, so the result is a demo, not an encoder for research. For real data pass --data "
@@ -199,7 +199,7 @@ def adapt(
             run.check_same(settings)
         selection = training_selection(recipe, anatomy, options)
         if data is None:
-            patches, account = _demo_patches(anatomy, selection, _DEMO_SLICES // (2 if recipe.damage else 1))
+            patches, account = _demo_patches(anatomy, selection, _DEMO_SLICES // (2 if recipe.head == "pooled" else 1))
         else:
             patches, account = collect_patches(data, selection)
         # The demo's scans follow from the seed, and round differently on each machine.

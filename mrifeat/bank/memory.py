@@ -13,7 +13,7 @@ from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import PathLike, as_path
 from mrifeat.bank.file import BankFile, copy_bank, write_features
-from mrifeat.bank.search import Neighbours, nearest, offsets_of
+from mrifeat.bank.search import Neighbours, nearest, spread_of
 
 Features = Tensor | np.ndarray[Any, Any]
 
@@ -40,9 +40,9 @@ class MemoryBank:
     def __init__(self, features: Features) -> None:
         self.features = _matrix(features, "features").clone()
         self.file: BankFile | None = None
-        self._offsets = offsets_of(self.features)
-        self._longest = math.sqrt(-2 * float(self._offsets.min()))
-        require(math.isfinite(self._longest), "got features too large to square in float32: rescale them")
+        self._spread = spread_of(self.features)
+        longest = self._spread.centre.norm() + self._spread.radius
+        require(longest.square().isfinite(), "got features too large to square in float32: rescale them")
 
     def __len__(self) -> int:
         return len(self.features)
@@ -70,10 +70,10 @@ class MemoryBank:
         queries = _matrix(queries, "queries", self.features.shape[1]).to(self.features.device)
         available = len(self) - (0 if exclude is None else int(exclude.sum()))
         require(1 <= k <= available, f"got k = {k}, but the bank has {available} patches to choose from")
-        offsets = (
-            self._offsets if exclude is None else self._offsets.masked_fill(exclude.to(queries.device), -torch.inf)
-        )
-        return nearest(self.features, offsets, self._longest, queries, k)
+        spread = self._spread
+        if exclude is not None:
+            spread = spread._replace(offsets=spread.offsets.masked_fill(exclude.to(queries.device), -torch.inf))
+        return nearest(self.features, spread, queries, k)
 
     def save(self, path: PathLike) -> None:
         """Write the bank atomically, with its patches and encoder if it has them.

@@ -126,6 +126,8 @@ def _in_turns(pool: PatchSet, order: torch.Tensor) -> torch.Tensor:
 
 def _queries(pool: PatchSet, count: int, seed: int) -> list[int]:
     """Random patches of `pool`. Most of a head's patches straddle the scalp, so those well inside it go first."""
+    if len(pool) == 1:
+        return [0]
     order = torch.from_numpy(np.random.default_rng(seed).permutation(len(pool)))
     order = _in_turns(pool, order)[: _CANDIDATES * count**2]
     depths, positions = torch.zeros(len(order)), pool.positions[order]

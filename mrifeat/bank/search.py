@@ -16,7 +16,7 @@ from mrifeat._core.devices import autocast
 _GROUP = 16
 _QUERIES, _MANY_QUERIES = 1024, 8
 _SPARE = 3  # groups kept beyond k, so that few queries fail that check
-_BLOCK = 2**13  # features, for the search by differences
+_BLOCK = 2**13  # features whose differences are held at once
 
 
 class Neighbours(NamedTuple):
@@ -31,9 +31,25 @@ class Neighbours(NamedTuple):
     indices: Tensor
 
 
-def offsets_of(features: Tensor) -> Tensor:
-    """−‖x‖²/2, which turns a dot product into a score that falls as the distance grows."""
-    return torch.linalg.vector_norm(features, dim=1).square().mul(-0.5)  # type: ignore[no-any-return]
+class Spread(NamedTuple):
+    """How features x lie about their mean c. For a query q, the score (q − c)·x + offset falls as the distance grows.
+
+    Attributes:
+        centre: c. Scores about it round well even for features that are far from the origin.
+        offsets: −‖x − c‖²/2 for each feature, or −∞ to omit it.
+        radius: the greatest ‖x − c‖.
+    """
+
+    centre: Tensor
+    offsets: Tensor
+    radius: float
+
+
+def spread_of(features: Tensor) -> Spread:
+    """Measure `features`, without a second copy of them."""
+    centre = features.mean(0)
+    lengths = torch.cat([torch.linalg.vector_norm(block - centre, dim=1) for block in features.split(_BLOCK)])
+    return Spread(centre, -0.5 * lengths.square(), float(lengths.max()))
 
 
 def _products(features: Tensor, queries: Tensor) -> Tensor:
@@ -84,17 +100,19 @@ def _by_differences(features: Tensor, offsets: Tensor, queries: Tensor, k: int) 
     return Neighbours(distances, indices)
 
 
-def _nearest_unseen(queries: Tensor, least_scores: Tensor, longest: float) -> Tensor:
-    """A lower bound on the squared distance to any feature that scored no more than `least_scores`."""
-    is_full = torch.backends.cuda.matmul.fp32_precision != "tf32" or queries.is_cpu
-    rounding = (queries.shape[1] + 2) * 2**-24 if is_full else 2**-9
-    lengths: Tensor = queries.norm(dim=1)
-    return lengths.square() - 2 * least_scores - rounding * (lengths + longest).square()
+def _nearest_unseen(centred: Tensor, least_scores: Tensor, spread: Spread) -> Tensor:
+    """A lower bound on the squared distance from each `centred` query to any feature that scored no more than that."""
+    is_full = torch.backends.cuda.matmul.fp32_precision != "tf32" or centred.is_cpu
+    rounding = (centred.shape[1] + 4) * 2**-24 if is_full else 2**-9
+    lengths: Tensor = centred.norm(dim=1)
+    magnitudes = (lengths + spread.radius).square() + 4 * lengths * spread.centre.norm()
+    return lengths.square() + 2 * (centred @ spread.centre - least_scores) - rounding * magnitudes  # type: ignore[no-any-return]
 
 
-def _search(features: Tensor, offsets: Tensor, longest: float, queries: Tensor, k: int) -> Neighbours:
+def _search(features: Tensor, spread: Spread, queries: Tensor, k: int) -> Neighbours:
+    centred, offsets = queries - spread.centre, spread.offsets
     # The k nearest lie in the k best groups, and a maximum costs far less than a selection.
-    scores, groups = _best_groups(features, offsets, queries, k + _SPARE)
+    scores, groups = _best_groups(features, offsets, centred, k + _SPARE)
     members = (groups[:, :, None] * _GROUP + torch.arange(_GROUP, device=groups.device)).flatten(1)
     inside = members.clamp(max=len(features) - 1)
     rows = max(2**18 // (members.shape[1] * features.shape[1]), 1)
@@ -107,15 +125,15 @@ def _search(features: Tensor, offsets: Tensor, longest: float, queries: Tensor, 
     distances, order = distances.topk(k, largest=False)
     indices = members.gather(1, order)
     if members.shape[1] < len(features):
-        in_doubt = ~(distances[:, -1].square() < _nearest_unseen(queries, scores.amin(1), longest))
+        in_doubt = ~(distances[:, -1].square() < _nearest_unseen(centred, scores.amin(1), spread))
         if in_doubt.any():
             distances[in_doubt], indices[in_doubt] = _by_differences(features, offsets, queries[in_doubt], k)
     return Neighbours(distances, indices)
 
 
 @torch.no_grad()
-def nearest(features: Tensor, offsets: Tensor, longest: float, queries: Tensor, k: int) -> Neighbours:
-    """The `k` rows of `features` (none longer than `longest`) nearest to each query. An offset of −∞ omits a row."""
+def nearest(features: Tensor, spread: Spread, queries: Tensor, k: int) -> Neighbours:
+    """The `k` rows of `features` nearest to each query."""
     with autocast(features.device, torch.float32):
-        parts = [_search(features, offsets, longest, chunk, k) for chunk in queries.split(_QUERIES)]
+        parts = [_search(features, spread, chunk, k) for chunk in queries.split(_QUERIES)]
     return parts[0] if len(parts) == 1 else Neighbours(*map(torch.cat, zip(*parts, strict=True)))

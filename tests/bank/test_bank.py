@@ -147,3 +147,10 @@ def test_random_queries_lie_well_inside_the_body(bank, tmp_path):
     centres = [result.query.record()["position"] for result in retrieve(bank, tmp_path / "query.npy", count=12)]
     assert len(centres) == 12
     assert np.hypot(*((np.array(centres) - 144) / [101, 86]).T).max() < 0.65
+
+
+def test_features_far_from_the_origin_need_no_second_search(monkeypatch):
+    features, queries = torch.randn(3050, 128, generator=torch.Generator().manual_seed(0)).add(30).split(3000)
+    monkeypatch.delattr("mrifeat.bank.search._by_differences")
+    expected = torch.cdist(queries.double(), features.double()).topk(5, largest=False).indices
+    assert torch.equal(MemoryBank(features).search(queries).indices, expected)
