@@ -1,5 +1,6 @@
 """A run's folder: its checkpoint while it trains, and its result and record once it has finished."""
 
+import json
 import logging
 import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.outputs import RECORD_NAME, check_not_input
 from mrifeat._core.ranks import barrier, rank
-from mrifeat._core.storage import Format, load_weights, read_json, with_prefix, write_json
+from mrifeat._core.storage import Format, damaged, digest, load_weights, read_json, to_json, with_prefix, write_json
 from mrifeat._core.writing import clear_leftovers, locked, prepare_folder
 
 logger = logging.getLogger(__name__)
@@ -236,6 +237,8 @@ class RunFolder:
         record = read_json(self.path / RECORD_NAME)
         require("format_version" in record, f"{self.path / RECORD_NAME} was not written by mrifeat: move it away")
         RECORD.check_version(self.path / RECORD_NAME, record["format_version"])
+        if record.pop("checksum", None) not in (None, digest({}, record)):
+            raise damaged(self.path / RECORD_NAME)
         return record
 
     def finish(self, record: dict[str, Any]) -> None:
@@ -246,7 +249,8 @@ class RunFolder:
         """
         versions = {"python": platform.python_version()} | {n: version(n) for n in ("mrifeat", "torch", "sigpy")}
         described = {"format_version": RECORD.version, "result": self.result_name}
-        write_json(self.path / RECORD_NAME, {**described, **record, "versions": versions})
+        written = json.loads(to_json({**described, **record, "versions": versions}))
+        write_json(self.path / RECORD_NAME, written | {"checksum": digest({}, written)})
         self.checkpoint.unlink(missing_ok=True)
 
     def complete(self, save: Callable[[Path], None], record: dict[str, Any]) -> None:

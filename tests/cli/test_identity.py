@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import mrifeat
 from mrifeat import Encoder, MemoryBank, PatchSet, ReadOptions
 from mrifeat.adaptation import workflow
+from mrifeat.encoder.model import seen_by
 from recon.training import train
 
 from factories import write_scan
@@ -96,6 +97,17 @@ def test_extending_a_damaged_bank_does_not_make_it_pass(stored, run, root, tmp_p
     mrifeat.index(run, root / "multicoil_val/scan3.h5", path, add=True)
     with pytest.raises(ValueError, match="is damaged"):
         MemoryBank.load(path)
+
+
+def test_a_damaged_record_is_refused_and_a_reformatted_one_is_not(run, root, tmp_path):
+    record = shutil.copytree(run, tmp_path / "run") / "run.json"
+    whole, encoder = json.loads(record.read_text()), mrifeat.Encoder.load(record.parent)
+    record.write_text(json.dumps(whole, indent=8), newline="\r\n")
+    subject = whole["data"]["subjects"][0]
+    assert subject in seen_by(encoder).marks
+    record.write_text(json.dumps(whole).replace(subject, subject[:-1] + "?"))
+    with pytest.raises(ValueError, match=r"run\.json is damaged"):
+        mrifeat.evaluate(encoder, root)
 
 
 def test_a_record_from_a_later_release_is_refused(run, root, tmp_path):
