@@ -21,6 +21,8 @@ def images_within(pixels: int, images: Tensor) -> int:
 def pieces(images: Tensor, most: int) -> list[tuple[slice, Tensor]]:
     """`images` in runs of at most `most`, each with its place."""
     size = min(most, images_within(_CACHED_PIXELS, images)) if images.is_cpu else most
+    if len(images) <= size:  # a slice that depends on the images' size would make torch.compile start again for others
+        return [(slice(None), images)]
     return [(slice(number * size, (number + 1) * size), piece) for number, piece in enumerate(images.split(size))]
 
 
