@@ -41,8 +41,8 @@ def test_only_the_complex_loss_repairs_phase(monkeypatch, capsys):
 
 
 def test_the_readmes_code_runs_with_no_data(tmp_path, monkeypatch):
-    readme = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
+    (code,) = re.findall(r"```python\n(.*?)```", (PROJECT / "README.md").read_text("utf-8"), re.DOTALL)
     monkeypatch.chdir(tmp_path)
-    exec(readme.split("```python")[1].split("```")[0], names := {})
+    exec(code, names := {})
     assert names["weight"] > 0
     assert 0 < names["prediction"].grad.abs().sum() < torch.inf

@@ -11,6 +11,7 @@ SCAN_FORMATS = {
     ".mat": "matlab",
 }
 UNREAD_FORMATS = {".dat": "looks like Siemens raw data: convert it with siemens_to_ismrmrd and pass the .h5 file"}
+SCAN_SUFFIXES = SCAN_FORMATS.keys() | UNREAD_FORMATS.keys()
 
 
 def suffix_of(path: Path) -> str:
@@ -37,4 +38,4 @@ def is_dicom(path: Path) -> bool:
 
 def has_scan_format(path: Path) -> bool:
     """Whether a file is of a format that scans come in, whatever it holds."""
-    return suffix_of(path) in SCAN_FORMATS | UNREAD_FORMATS or is_dicom(path)
+    return suffix_of(path) in SCAN_SUFFIXES or is_dicom(path)

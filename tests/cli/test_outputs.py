@@ -11,6 +11,7 @@ import pytest
 
 import mrifeat
 import recon.cli
+from mrifeat._core.kinds import SCAN_FORMATS, UNREAD_FORMATS
 from mrifeat._core.outputs import stored_kind
 from mrifeat.cli import main
 
@@ -127,6 +128,7 @@ def test_one_kind_of_run_never_replaces_another(call, run):
 
 def test_every_format_of_scan_is_protected(tmp_path):
     paths = [tmp_path / name for name in ("a.NII.GZ", "a.cfl", "a.hdr", "a.npz", "a.mat", "a.dat", "a.IMA")]
+    paths += [tmp_path / f"b{suffix}" for suffix in (*SCAN_FORMATS, *UNREAD_FORMATS)]
     for path in paths:
         path.write_bytes(b"damaged")
     for name in ("IM1", "DICOMDIR"):

@@ -186,15 +186,16 @@ def test_it_compiles_as_one_graph(loss):
     torch.testing.assert_close(value_and_gradient(compiled, *arguments), value_and_gradient(loss, *arguments))
 
 
-def test_the_dense_loss_is_not_compiled_again_for_every_width(encoder):
+@pytest.mark.parametrize(("height", "widths"), [(40, range(48, 68, 4)), (64, range(324, 480, 12))])
+def test_the_dense_loss_is_not_compiled_again_for_every_width(encoder, height, widths):
     graphs = []
     torch.compiler.reset()
     compiled = torch.compile(
         PerceptualLoss(encoder), fullgraph=True, backend=lambda g, _: graphs.append(g) or g.forward
     )
-    # Widths like fastMRI's. One graph is for the first, and torch's pooling may want one for each parity of the cells.
-    for width in range(324, 480, 12):
-        compiled(images(1, (64, width), 1), images(1, (64, width)))
+    # One graph is for the first width. torch may want two for the rest, by the cells' parity or its choice of kernel.
+    for width in widths:
+        compiled(images(1, (height, width), 1), images(1, (height, width)))
     assert 1 <= len(graphs) <= 3
 
 

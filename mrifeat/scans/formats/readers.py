@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from mrifeat._core.errors import InputError
-from mrifeat._core.kinds import SCAN_FORMATS, UNREAD_FORMATS, is_dicom, suffix_of
+from mrifeat._core.kinds import SCAN_FORMATS, SCAN_SUFFIXES, UNREAD_FORMATS, is_dicom, suffix_of
 from mrifeat.scans.formats import dicom
 from mrifeat.scans.formats.companions import first_part
 from mrifeat.scans.options import ReadOptions
@@ -30,11 +30,7 @@ def scan_stem(path: Path) -> str:
 def scans_in(folder: Path) -> list[Path]:
     """The files directly in `folder` that stand for a scan each."""
     files = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".") and not path.is_dir()]
-    named = [
-        path
-        for path in files
-        if suffix_of(path) in SCAN_FORMATS.keys() | UNREAD_FORMATS.keys() and suffix_of(path) != ".hdr"
-    ]
+    named = [path for path in files if suffix_of(path) in SCAN_SUFFIXES and suffix_of(path) != ".hdr"]
     has_dicom = any(_reader(path) == "dicom" for path in files)
     return [*map(main_file, named), *(dicom.series_files(folder) if has_dicom else [])]
 
