@@ -105,3 +105,7 @@ def value_and_gradient(loss, prediction, *arguments, **options):
     prediction = prediction.clone().requires_grad_()
     value = loss(prediction, *arguments, **options)
     return value.detach(), torch.autograd.grad(value.sum(), prediction)[0]
+
+
+def assert_embeds(encoder, patches, embeddings):
+    np.testing.assert_allclose(encoder.embed(patches, precision="float32"), embeddings, atol=2e-5)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import h5py
@@ -12,38 +11,16 @@ import torch
 from safetensors.torch import load_file
 
 import mrifeat
-from mrifeat import Encoder, MemoryBank, PatchSet, ProjectAndProbe, RunFolder
+from mrifeat import Encoder, MemoryBank, ProjectAndProbe, RunFolder
 from recon import problem
 from recon.applying import apply
 from recon.training import train
 
-from factories import images, relative_error
+from factories import assert_embeds, images, relative_error
 
+VERSION = 1
 ADAPTING = {"anchor": "grid.safetensors", "device": "cpu", "precision": "float32", "resume": True}
 TRAINING = {"init": Path("modl"), "steps": 3, "device": "cpu", "resume": True}
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("version-1")
-    with tarfile.open(Path(__file__).with_name("version-1.tar.xz")) as packed:
-        packed.extractall(folder, filter="data")
-    return folder
-
-
-@pytest.fixture(autouse=True)
-def expected(folder, monkeypatch):
-    monkeypatch.chdir(folder)
-    return json.loads(Path("expected.json").read_text())
-
-
-@pytest.fixture
-def patches():
-    return PatchSet.load("patches.safetensors")
-
-
-def assert_embeds(encoder, patches, embeddings):
-    np.testing.assert_allclose(encoder.embed(patches, precision="float32"), embeddings, atol=2e-5)
 
 
 def test_a_patch_set(patches, expected):

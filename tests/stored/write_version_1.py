@@ -6,10 +6,7 @@ The files are whole and untouched. They pack small because every large tensor re
 """
 
 import json
-import signal
-import tarfile
-import tempfile
-from contextlib import chdir, suppress
+from contextlib import suppress
 from pathlib import Path
 from shutil import copytree, rmtree
 
@@ -22,28 +19,10 @@ from recon.applying import apply
 from recon.training import train
 
 from factories import phantom, write_scan
+from patterns import fill, interrupt, pack, patterned_checkpoints
 
-PATTERN = torch.from_numpy(np.random.default_rng(0).standard_normal(509).astype(np.float32))
 RECIPE = mrifeat.Recipe(batch_size=4, steps=3)
 NETWORK = {"cascades": 2, "channels": 4, "layers": 3, "rows": 32, "device": "cpu"}
-
-
-def repeating(like):
-    return PATTERN.repeat(like.numel() // len(PATTERN) + 1)[: like.numel()].view(like.shape)
-
-
-@torch.no_grad()
-def fill(module, gain=1.0):
-    for name, tensor in module.state_dict().items():
-        if tensor.ndim > 1:
-            tensor.copy_(gain * repeating(tensor) / tensor[0].numel() ** 0.5)
-        elif tensor.is_floating_point():
-            tensor.copy_(0.1 * repeating(tensor) + name.endswith(("weight", "running_var", "scale")))
-    return module
-
-
-def interrupt(*_):
-    signal.raise_signal(signal.SIGINT)
 
 
 def write_encoders(patches):
@@ -59,20 +38,9 @@ def write_encoders(patches):
 
 def write_adaptation(patches):
     """An interrupted run, and the record and results of the same run resumed."""
-    save = mrifeat.RunFolder.save
-
-    def save_patterned(run, model, optimizer, description):
-        fill(model, gain=1.0625)
-        for state in optimizer.state.values():
-            state["exp_avg"].copy_(1e-2 * repeating(state["exp_avg"]))
-            state["exp_avg_sq"].copy_(1e-3 + 1e-4 * repeating(state["exp_avg"]))
-        save(run, model, optimizer, description)
-
     settings = {"config": RECIPE, "anchor": "grid.safetensors", "device": "cpu", "precision": "float32"}
-    mrifeat.RunFolder.save = save_patterned
-    with suppress(KeyboardInterrupt):
+    with patterned_checkpoints(), suppress(KeyboardInterrupt):
         mrifeat.adapt(patches, out="adapting", progress=interrupt, **settings)
-    mrifeat.RunFolder.save = save
     encoder = mrifeat.adapt(patches, out=copytree("adapting", "resumed"), resume=True, **settings)
     losses = json.loads(Path("resumed/run.json").read_text())["losses"]
     rmtree("resumed")
@@ -128,13 +96,5 @@ def write_all():
     Path("expected.json").write_text(json.dumps(expected))
 
 
-def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
-
-
 if __name__ == "__main__":
-    archive = Path(__file__).absolute().with_name("version-1.tar.xz")
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        write_all()
-        with tarfile.open(archive, "w:xz") as packed:
-            packed.add(".", filter=anonymous)
+    pack("version-1.tar.xz", write_all)
