@@ -17,12 +17,13 @@ from torch import Tensor, nn
 
 from mrifeat._core.loop import train
 from mrifeat.adaptation.damage import damaged
-from mrifeat.adaptation.grainy import log_uniform
 from mrifeat.encoder.backbone import Trunk
-from mrifeat.encoder.dense import DenseFeatures
 from mrifeat.encoder.folding import fold
 from mrifeat.images.filters import magnitude, to_channels
-from mrifeat.images.frame import frame_of
+from mrifeat.loss.dense import DenseFeatures, unit
+from mrifeat.loss.normalisation import Normalisation, range_of
+
+from phantoms import log_uniform
 
 WIDTH, STEPS, RATE = 32, 6000, 2e-2
 Weights = dict[str, Tensor]
@@ -41,7 +42,7 @@ def early_weights(trunk: Trunk) -> Weights:
 
 
 def _pairs(crops: Crops, step: int) -> Tensor:
-    """Framed crops `(2N, C, H, W)`: each with a faint or a strong error, and then each whole. Odd steps are real."""
+    """Normalised crops `(2N, C, H, W)`: each with an error, and then each without. Odd steps are real."""
     rng = np.random.default_rng([3, step])
     whole = crops(rng)
     turn = torch.from_numpy(np.exp(1j * rng.normal(0, 0.2, (len(whole), 1, 1)) * (step % 4 == 0))).to(whole)
@@ -49,7 +50,7 @@ def _pairs(crops: Crops, step: int) -> Tensor:
     error[1::2] = 0.3 * (error[1::2] + error[1::2].flip(2))  # some errors lie where the anatomy does not explain them
     pair = [to_channels(own) for own in (whole + log_uniform(rng, 0.1, 1, len(whole)) * error, whole)]
     pair = [magnitude(own) for own in pair] if step % 2 else pair
-    return torch.cat([*map(frame_of(pair[1]), pair)])
+    return torch.cat([*map(Normalisation.of(pair[1], range_of(pair[1], 1)), pair)])
 
 
 def _change(values: Tensor) -> Tensor:
@@ -58,9 +59,9 @@ def _change(values: Tensor) -> Tensor:
 
 def _pruned(teacher: Weights, batches: list[Tensor]) -> tuple[Weights, Tensor]:
     """The teacher with only the channels that errors move most, and which of its outputs those are."""
-    features, inputs = DenseFeatures(teacher), {"first": [], "second": []}
+    features, inputs = DenseFeatures.of_weights(teacher), {"first": [], "second": []}
     for name, seen in inputs.items():
-        getattr(features, name).register_forward_pre_hook(lambda _, given, seen=seen: seen.append(given[0]))
+        getattr(features.block, name).register_forward_pre_hook(lambda _, given, seen=seen: seen.append(given[0]))
     for batch in batches:
         features(batch)
     moved = {name: torch.cat([*map(_change, seen)]).square().mean((0, 2, 3)) for name, seen in inputs.items()}
@@ -74,14 +75,14 @@ def _pruned(teacher: Weights, batches: list[Tensor]) -> tuple[Weights, Tensor]:
     return weights, outer
 
 
-def _trainable(weight: Tensor, bias: Tensor, padding: int) -> Callable[[Tensor], Tensor]:
+def _trainable(weight: Tensor, bias: Tensor, padding: int = 0) -> Callable[[Tensor], Tensor]:
     return partial(nn.functional.conv2d, weight=weight, bias=bias, padding=padding)
 
 
 def distilled(teacher: Weights, crops: Crops) -> Weights:
     """The weights of a block of half the width, fitted on the square complex crops that `crops` draws."""
     start, outputs = _pruned(teacher, [_pairs(crops, step) for step in range(0, 16, 2)])
-    wide, changes = DenseFeatures(teacher), nn.ParameterList(torch.zeros_like(own) for own in start.values())
+    wide, changes = DenseFeatures.of_weights(teacher), nn.ParameterList(torch.zeros_like(own) for own in start.values())
     basis = nn.Parameter(torch.eye(len(teacher["stem.bias"]))[:, outputs])
     scales = [own.std() * (0.3 if name == "stem.weight" else 1) for name, own in start.items()]
 
@@ -90,7 +91,7 @@ def distilled(teacher: Weights, crops: Crops) -> Weights:
 
     def loss_at(step: int) -> Tensor:
         pairs, (q, r) = _pairs(crops, step), torch.linalg.qr(basis)
-        wanted, found = _change(wide(pairs)), _change(DenseFeatures(weights(), _trainable)(pairs))
+        wanted, found = (_change(unit(own(pairs))) for own in (wide, DenseFeatures.of_weights(weights(), _trainable)))
         misdirected = (found @ (q * r.diagonal().sign()).T - wanted).square().sum(3)
         misjudged = (found.norm(dim=3) - wanted.norm(dim=3)).square()
         size = wanted.square().sum((1, 2, 3))

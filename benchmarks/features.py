@@ -50,7 +50,7 @@ def training_patches(data: Path, runs: Path) -> Path:
 def adapted(recipe: Recipe, data: Path, runs: Path, device: torch.device) -> Path:
     """The run's folder. The default recipe's is `brain`, where the other benchmarks look, and it alone has a grain."""
     changes = "".join(f"-{key}={value}" for key, value in vars(recipe).items() if value != getattr(Recipe(), key))
-    config = replace(recipe, grain_steps=0) if changes else recipe
+    config = recipe
     out = runs / f"brain{changes}"
     mrifeat.adapt(training_patches(data, runs), out=out, config=config, device=device, resume=True)
     return out
@@ -138,7 +138,7 @@ def methods(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
     folders = {}
     for method in METHODS:
         for seed in seeds:
-            recipe = load_recipe("paper", method=method, epochs=epochs, seed=seed, grain_steps=0)
+            recipe = load_recipe("paper", method=method, epochs=epochs, seed=seed)
             folders[f"{method}#{seed}"] = out = runs / f"paper-{method}-{epochs}-{seed}"
             mrifeat.adapt(training_patches(data, runs), out=out, config=recipe, device=device, resume=True)
     return _summary(_on_tumours(folders, "report", data, runs, device), "few-max")
@@ -152,7 +152,7 @@ def paper(name: str, methods: Any, cpu_epochs: int, data: Path, runs: Path, devi
         name,
         runs / f"paper-{name}-{epochs}",
         val=halves(data / name)[1] if name == "brain" else None,
-        config=load_recipe("paper", epochs=epochs, grain_steps=0),
+        config=load_recipe("paper", epochs=epochs),
         methods=methods,
         seeds=seeds,
         landscape=methods is None,

@@ -35,9 +35,9 @@ def neighbours(data: Path, runs: Path) -> None:
 @torch.no_grad()
 def reconstruction(data: Path, runs: Path) -> None:
     """The centre of the first reporting subject's slice, at 2% noise."""
-    experiment = Experiment("brain-2", "modl", data, runs)
+    experiment = Experiment("brain-2", data, runs)
     (case,) = cases(halves(data / "brain-2")[1][:1], data)
-    arms = {"L1": Arm("plain"), "L1 + LPIPS-VGG": Arm("lpips-vgg", 1.0), "L1 + PerceptualLoss()": Arm("unadapted")}
+    arms = {"L1": Arm("plain"), "L1 + LPIPS-VGG": Arm("lpips-vgg", 1.0), "L1 + PerceptualLoss()": Arm("ours")}
     images = {"noise-free": case.twin, "the noisy target": case.problem.truth(rss=False).abs()}
     images |= {name: experiment.trained(arm)(case.problem).abs() for name, arm in arms.items()}
     figure, grid = panels(2, len(images), size=2.1)

@@ -79,14 +79,14 @@ def _kept_contrast(network: Network, case: Case, plain: Tensor) -> float:
     return float((with_lesions.abs() - plain)[discs].sum() / added.abs().sum())
 
 
-def _grid(error: Tensor) -> float:
+def grid_share(error: Tensor) -> float:
     """The part of the error that repeats every 4 pixels, as the loss's strides would print it, over the whole."""
     tile = torch.nn.functional.pixel_unshuffle(error[None], 4).mean((1, 2))
     return float(tile.std(correction=0) / error.std())
 
 
 @cache
-def _perceptual_judges() -> dict[str, Lpips | Dists]:
+def perceptual_judges() -> dict[str, Lpips | Dists]:
     return {"lpips": Lpips().to(memory_format=torch.channels_last), "dists": Dists()}
 
 
@@ -96,11 +96,11 @@ def _rows(networks: Sequence[Network], case: Case) -> Iterator[dict[str, float]]
     body = body_of(case.twin)
     (box,) = ndimage.find_objects(body.int().numpy())
     seen, twin, peak = torch.where(body, images, case.twin)[:, *box], case.twin[box], float(case.twin.max())
-    distances = {name: judge.each(seen, twin, peak).tolist() for name, judge in _perceptual_judges().items()}
+    distances = {name: judge.each(seen, twin, peak).tolist() for name, judge in perceptual_judges().items()}
     for number, (network, image) in enumerate(zip(networks, images, strict=True)):
         row = mrifeat.image_metrics(seen[number], twin) | {name: own[number] for name, own in distances.items()}
         row["haarpsi"] = float(piq.haarpsi(*((x / peak).clamp(0, 1)[None, None] for x in (seen[number], twin))))
-        row["lesion"], row["grid"] = _kept_contrast(network, case, image), _grid(image - case.twin)
+        row["lesion"], row["grid"] = _kept_contrast(network, case, image), grid_share(image - case.twin)
         if case.tumour is not None:
             row["tumour"] = float((image - case.twin)[case.tumour].norm() / case.twin[case.tumour].norm())
         yield row

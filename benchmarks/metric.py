@@ -1,30 +1,26 @@
-"""Does `FeatureDistance` tell grain from anatomy, and does it agree with people?
+"""Does `FeatureDistance` rank artefacts as other metrics do, tell noise from anatomy, and agree with people?
 
-Needs `reconstruction.py`'s sets, `repeats.npz` and `ct-brain.npz` under --data.
+Needs `reconstruction.py`'s sets, `rankings.py`'s, `repeats.npz` and `ct-brain.npz` under --data.
 """
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import piq
 import torch
 from scipy import stats
 from torch import Tensor
 
 import mrifeat
 from mrifeat import FeatureDistance
-from mrifeat.adaptation.recipe import GRAIN_STEPS
 from mrifeat.images.filters import blur
 
 from harness import arguments, halves, record
 from judges import in_phase_with
-from peers import Dists, Lpips
-from reconstruction import adapted
+from peers import Lpips
+from rankings import REPORTING, TUNING, Distance, agreement, peers
 
-Distance = Callable[[Tensor, Tensor], Tensor]
 BLURS = (1.0, 2.0)
 
 
@@ -36,42 +32,35 @@ def _share(holds: Tensor) -> float:
     return round(float(holds.float().mean()), 3)
 
 
-def _adapted_on(images: Tensor) -> mrifeat.Encoder:
-    return mrifeat.adapt(images, config=mrifeat.Recipe(steps=0, grain_steps=GRAIN_STEPS, head="mlp"), device="cpu")
-
-
 def ordering(distance: Distance, noisy: Tensor, twin: Tensor, *, magnitude: bool) -> dict[str, float]:
-    """The shares of slices on which the truth beats every blur with grain, and on which adding grain never helps."""
+    """The shares of slices on which the truth beats every blur with noise, and on which adding noise never helps."""
     truth = in_phase_with(noisy, twin)
-    grain = (noisy - truth).roll(1, 0)  # the same kind, from another subject
+    noise = (noisy - truth).roll(1, 0)  # the same kind, from another subject
 
     def of(images: Tensor) -> Tensor:
         return distance(images.abs(), noisy.abs()) if magnitude else distance(images, noisy)
 
     candidates = [truth, *(_blurred(truth, sigma) for sigma in BLURS)]
     plain = torch.stack([of(images) for images in candidates])
-    grainy = torch.stack(
-        [torch.stack([of(images + strength * grain) for images in candidates]) for strength in (0.5, 1)]
+    noisier = torch.stack(
+        [torch.stack([of(images + strength * noise) for images in candidates]) for strength in (0.5, 1)]
     )
     return {
-        "truth_wins": _share((plain[0] < grainy[:, 1:]).flatten(0, 1).all(0)),
-        "grain_never_helps": _share((plain < grainy).flatten(0, 1).all(0)),
-        "full_grain_never_helps": _share((plain < grainy[1]).all(0)),
+        "truth_wins": _share((plain[0] < noisier[:, 1:]).flatten(0, 1).all(0)),
+        "noise_never_helps": _share((plain < noisier).flatten(0, 1).all(0)),
+        "full_noise_never_helps": _share((plain < noisier[1]).all(0)),
     }
 
 
-def grain(data: Path, runs: Path) -> dict[str, Any]:
+def noise(data: Path, runs: Path) -> dict[str, Any]:
     def slices(name: str) -> Tensor:
         return torch.cat([mrifeat.read_scan(file, 5).images for file in halves(data / name)[1]])
 
     twin, results = slices("brain-twin"), {}
-    for name in ("brain", "brain-2", "brain-scanner", "brain-4"):
+    for name in ("brain", "brain-2"):
         noisy = slices(name)
-        for label, encoder in {"unadapted": None, "adapted": adapted(data / name, runs)}.items():
-            for kind in ("complex", "magnitude"):
-                results[f"{name}, {label}, {kind}"] = ordering(
-                    FeatureDistance(encoder), noisy, twin, magnitude=kind == "magnitude"
-                )
+        for kind in ("complex", "magnitude"):
+            results[f"{name}, {kind}"] = ordering(FeatureDistance(), noisy, twin, magnitude=kind == "magnitude")
     return results
 
 
@@ -79,8 +68,7 @@ def repeats(data: Path, runs: Path) -> dict[str, Any]:
     """The share of slices on which a second scan is nearer to the first than the first's own blurred copy is."""
     images = torch.from_numpy(np.load(data / "repeats.npz")["image"].astype(np.float32))
     reference, repeat = images[:, 0], images[:, 1]
-    encoders = {"unadapted": None, "adapted": _adapted_on(images[:, 2])}
-    distances: dict[str, Distance] = {name: FeatureDistance(encoder) for name, encoder in encoders.items()}
+    distances: dict[str, Distance] = {"ours": FeatureDistance()}
     distances["lpips"] = partial(Lpips().each, data_range=float(reference.max()))
     return {
         name: {
@@ -91,23 +79,29 @@ def repeats(data: Path, runs: Path) -> dict[str, Any]:
     }
 
 
+def pairs(data: Path, runs: Path) -> dict[str, Any]:
+    """The share of the pairs on which four other metrics agree that each metric puts in their order."""
+    distances = {"ours": FeatureDistance(), "ssim": peers()["ssim"]}
+    return {
+        label: {name: agreement(own, data, runs, name) for name in TUNING + REPORTING}
+        for label, own in distances.items()
+    }
+
+
+@torch.no_grad()
 def people(data: Path, runs: Path) -> dict[str, Any]:
     """The mean, over slices, of the rank correlation with three radiologists' scores of twelve denoisers."""
     rated = np.load(data / "ct-brain.npz")
     references, images = (torch.from_numpy(rated[key]) / 255 for key in ("reference", "image"))
     scores, level = rated["score"], rated["level_background"]
-    distances: dict[str, Distance] = {
-        "unadapted": FeatureDistance(),
-        "adapted": FeatureDistance(_adapted_on(references)),
-        "ssim": lambda own, wanted: -piq.ssim(own[:, None], wanted[:, None], reduction="none", downsample=False),
-        "haarpsi": lambda own, wanted: -piq.haarpsi(own[:, None], wanted[:, None], reduction="none"),
-    }
-    for name, peer in {"lpips": Lpips().to(memory_format=torch.channels_last), "dists": Dists()}.items():
-        distances[name] = lambda own, wanted, peer=peer: peer.each(own, wanted[:1], 1.0)
+    distances = {"ours": FeatureDistance(), **peers()}
     results = {}
     for name, distance in distances.items():
         values = np.stack(
-            [distance(own, wanted.expand_as(own)).flatten() for own, wanted in zip(images, references, strict=True)]
+            [
+                distance(own[:, None], wanted.expand_as(own)[:, None]).flatten()
+                for own, wanted in zip(images, references, strict=True)
+            ]
         )
         results[name] = {
             label: round(
@@ -119,7 +113,7 @@ def people(data: Path, runs: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (grain, repeats, people)}
+    parts = {part.__name__: part for part in (pairs, noise, repeats, people)}
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
         record("metric", {name: parts[name](args.data, args.runs)})

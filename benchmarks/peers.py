@@ -6,7 +6,6 @@ import lpips
 import torch
 import torchvision
 from DISTS_pytorch import DISTS
-from fastmri import SSIMLoss
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -55,14 +54,6 @@ class Dists:
         return self.dists(
             *(_batch(image, data_range).expand(-1, 3, -1, -1) for image in (prediction, target))
         ).flatten()
-
-
-class Ssim(SSIMLoss):
-    """fastMRI's SSIM loss on magnitudes."""
-
-    def forward(self, prediction: Tensor, target: Tensor, data_range: float = 1.0) -> Tensor:
-        first, second = _batch(prediction, data_range), _batch(target, data_range)
-        return super().forward(first, second, first.new_ones(len(first)))
 
 
 class UfLoss(nn.Module):

@@ -38,7 +38,7 @@ if __name__ == "__main__":
     methods = {
         "zero-filled": zero_filled,
         "l1-wavelet": partial(l1_wavelet, weight=min(WEIGHTS, key=errors.__getitem__)),
-        "modl": Experiment("brain", "modl", args.data, args.runs).base,
+        "modl": Experiment("brain", args.data, args.runs).base,
     }
     results = {name: measure(method, problems) for name, method in methods.items()}
     results["modl − l1-wavelet"] = {key: value - results["l1-wavelet"][key] for key, value in results["modl"].items()}

@@ -1,82 +1,63 @@
-"""Make `mrifeat/encoder/shipped.safetensors`: a narrow copy of ImageNet's first block, and a grain filter.
+"""Make `mrifeat/loss/shipped.safetensors`: a narrow copy of ImageNet's first block, and the two denoisers.
 
-Both are fitted on synthetic scans, so it needs no data, and takes a few minutes on a CPU.
+All are fitted on synthetic scans, so it needs no data. Each part takes a few minutes on a CPU.
 """
 
 from functools import partial
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
-from scipy import ndimage
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from mrifeat import Encoder, seeded
-from mrifeat.adaptation.grain import train_filter
-from mrifeat.adaptation.grainy import Views, add_grain, any_grain
-from mrifeat.encoder.dense import DenseFeatures
-from mrifeat.encoder.grain import GrainFilter
-from mrifeat.encoder.shipped import PATH
-from mrifeat.scans.synthetic import synthetic_volume
+from mrifeat import Encoder, seeded, train
+from mrifeat.loss.denoiser import Denoiser
+from mrifeat.loss.dense import unit
+from mrifeat.loss.normalisation import Normalisation, Range
+from mrifeat.loss.shipped import PATH, shipped_features
 
 from distillation import distilled, early_weights
+from harness import arguments
+from phantoms import crops_of, synthetic_slices, with_and_without_noise, with_fine_structure
 
-SUBJECTS, SLICES = 40, 3
-STEPS, BATCH = 5000, 6
-
-
-def _texture(rng: np.random.Generator, size: int) -> np.ndarray:
-    """A field of unit deviation whose amplitude falls as a power of frequency, as in photographs and in tissue."""
-    frequency = np.hypot(*np.meshgrid(np.fft.fftfreq(size), np.fft.fftfreq(size)))
-    field = np.fft.ifft2(np.fft.fft2(rng.standard_normal((size, size))) / (frequency + 0.02) ** rng.uniform(1.3, 2.2))
-    return field.real / field.real.std()
+STEPS, RATE = 12_000, 5e-3
+_SIZES = (48, 64, 96)
+_FLOOR = 3e-3  # of bright tissue: errors below this, and features as close, are not worth lowering
 
 
-def _detailed(image: np.ndarray, rng: np.random.Generator) -> Tensor:
-    """A synthetic slice at another size and contrast, with texture, vessels, small lesions and local phase."""
-    image = ndimage.zoom(image, rng.uniform(0.7, 1.7), order=3)
-    size = len(image)
-    level = np.abs(image) ** rng.uniform(0.6, 1.5)
-    vessels = (np.abs(ndimage.gaussian_filter(_texture(rng, size), 1.5)) < 0.05) * (_texture(rng, size) > 0.3)
-    lesions = ndimage.gaussian_filter(rng.standard_normal((size, size)), rng.uniform(1, 3))
-    detail = rng.uniform(-0.6, 1.2) * vessels + rng.uniform(-0.6, 0.8) * (lesions > 2.3 * lesions.std())
-    level *= np.exp(rng.uniform(0.02, 0.3) * _texture(rng, size) + ndimage.gaussian_filter(detail, 0.6))
-    phase = np.angle(image) + rng.choice([0, 0.2]) * rng.random() * _texture(rng, size)
-    image = ndimage.gaussian_filter(level * np.exp(1j * phase), rng.uniform(0, 0.7))
-    return torch.from_numpy(image / np.quantile(np.abs(image), 0.9)).to(torch.complex64)
+def denoiser(slices: list[Tensor], n_channels: int) -> dict[str, Tensor]:
+    """It minimises log(feature distance) + log(squared error). The logs give faint noise as much say as strong."""
+    with seeded(0):
+        student, features = Denoiser(n_channels), shipped_features()
+
+    def loss_at(step: int) -> Tensor:
+        rng = np.random.default_rng([2, step])
+        crops = with_fine_structure(crops_of(slices, _SIZES[step % len(_SIZES)], rng), rng)
+        noisy, clean = with_and_without_noise(crops, rng, as_magnitude=n_channels == 1)
+        normalised = Normalisation.of(noisy, Range(0.0, rng.uniform(1.5, 3)))
+        noisy, clean = normalised(noisy), normalised(clean)
+        coefficients = student.coefficients(noisy)
+        denoised = noisy - student.image_of(coefficients * student.noise_in(coefficients).shares, noisy)
+        distances = (unit(features(denoised)) - unit(features(clean))).square().sum(3).mean((1, 2))
+        errors = (denoised - clean).square().mean((1, 2, 3))
+        return (torch.log(distances + 10 * _FLOOR**2) + torch.log(errors + _FLOOR**2)).mean()
+
+    optimizer = torch.optim.Adam(student.parameters(), RATE, fused=True)
+    train(student, optimizer, loss_at, steps=STEPS, warmup=0.05, max_gradient_norm=1.0)
+    return student.state_dict()
 
 
-def synthetic_slices() -> list[Tensor]:
-    slices = []
-    for subject in range(SUBJECTS):
-        rng = np.random.default_rng([1, subject])
-        volume = synthetic_volume(("brain", "knee")[subject % 2], SLICES, rng)
-        slices += [_detailed(image, rng) for image in volume for _ in range(2)]
-    return slices
-
-
-def crops_of(slices: list[Tensor], size: int, rng: np.random.Generator) -> Tensor:
-    crops = []
-    for index in rng.integers(len(slices), size=BATCH):
-        top, left = rng.integers(len(slices[index]) - size + 1, size=2)
-        crops.append(slices[index][top : top + size, left : left + size].rot90(int(rng.integers(4))))
-    return torch.stack(crops)
-
-
-def views_at(slices: list[Tensor], step: int) -> Views:
-    rng = np.random.default_rng([2, step])
-    return add_grain(crops_of(slices, 80, rng), any_grain(rng, BATCH), rng, as_magnitude=step % 2 == 1)
-
-
-def save(features: dict[str, Tensor], grain: GrainFilter) -> None:
-    parts = {"dense": features, "grain": grain.state_dict()}
-    save_file({f"{part}.{name}": own.contiguous() for part in parts for name, own in parts[part].items()}, PATH)
-    PATH.chmod(0o644)
+def dense(slices: list[Tensor]) -> dict[str, Tensor]:
+    return distilled(early_weights(Encoder.pretrained().trunk), partial(crops_of, slices, 64))
 
 
 if __name__ == "__main__":
-    weights, slices = early_weights(Encoder.pretrained().trunk), synthetic_slices()
-    with seeded(0):
-        student = GrainFilter()
-    train_filter(student, DenseFeatures(weights), partial(views_at, slices), steps=STEPS, learning_rate=4e-3)
-    save(distilled(weights, partial(crops_of, slices, 64)), student)
+    parts = {"dense": dense, "real": partial(denoiser, n_channels=1), "complex": partial(denoiser, n_channels=2)}
+    args, slices = arguments(__doc__, parts=list(parts)), synthetic_slices()
+    for part in args.parts:
+        made = {f"{part}.{name}": tensor.contiguous() for name, tensor in parts[part](slices).items()}
+        others = {
+            name: tensor for name, tensor in load_file(PATH).items() if name.split(".")[0] in parts.keys() - {part}
+        }
+        save_file(others | made, PATH)
+        PATH.chmod(0o644)

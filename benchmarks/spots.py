@@ -46,7 +46,7 @@ class Slice(NamedTuple):
 def outputs(scans: str, acceleration: int, data: Path, runs: Path, *, tuning: bool) -> list[Slice]:
     path = runs / "spots" / f"{scans}-{acceleration}-{'tuning' if tuning else 'report'}.pt"
     if not path.exists():
-        experiment = Experiment(scans, "modl", data, runs)
+        experiment = Experiment(scans, data, runs)
         network = experiment.base
         if acceleration != 4:
             out = runs / "recon" / f"{scans}-modl-{acceleration}x"

@@ -3,7 +3,7 @@
 import deepinv
 import torch
 
-from mrifeat import PerceptualLoss
+from mrifeat import Balanced, PerceptualLoss
 
 from toy import ENCODER, toy_slices
 
@@ -14,7 +14,7 @@ y = physics(x)
 
 network = torch.nn.Conv2d(2, 2, 5, padding=2, bias=False)
 optimizer = torch.optim.Adam(network.parameters(), 1e-3)
-supervised = deepinv.loss.SupLoss(metric=PerceptualLoss(ENCODER, layout="channels"))
+supervised = deepinv.loss.SupLoss(metric=Balanced(torch.nn.L1Loss(), PerceptualLoss(ENCODER, layout="channels")))
 
 for step in range(5):
     zero_filled = physics.A_adjoint(y)
@@ -22,4 +22,4 @@ for step in range(5):
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    print(f"step {step}: loss {loss.item():.5f}")
+    print(f"step {step}: loss {loss.item():.4g}")

@@ -4,7 +4,7 @@ import torch
 from fastmri.data.transforms import normalize, normalize_instance
 from fastmri.models import Unet
 
-from mrifeat import PerceptualLoss, choose_weight
+from mrifeat import Balanced, PerceptualLoss
 
 from toy import ENCODER, toy_slices
 
@@ -14,14 +14,12 @@ image, target = image.clamp(-6, 6), normalize(complex_target.abs(), mean, std, e
 
 network = Unet(in_chans=1, out_chans=1, chans=4, num_pool_layers=2)
 optimizer = torch.optim.RMSprop(network.parameters(), 1e-3)
-l1, perceptual = torch.nn.L1Loss(), PerceptualLoss(ENCODER)
-# L1 grows with the images' units and the perceptual term does not, so the weight is chosen on the z-scored images.
-weight = choose_weight(perceptual, l1, [(image, target)])
+criterion = Balanced(torch.nn.L1Loss(), PerceptualLoss(ENCODER))
 
 for step in range(5):
     output = network(image[:, None])[:, 0]
-    loss = l1(output, target) + weight * perceptual(output, target)
+    loss = criterion(output, target)
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    print(f"step {step}: loss {loss.item():.5f}")
+    print(f"step {step}: loss {loss.item():.4g}")

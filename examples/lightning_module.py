@@ -3,23 +3,22 @@
 import pytorch_lightning as pl
 import torch
 
-from mrifeat import PerceptualLoss
+from mrifeat import Balanced, PerceptualLoss
 
 from toy import ENCODER, toy_slices
 
 
 class Denoiser(pl.LightningModule):
-    def __init__(self, weight: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.network = torch.nn.Conv2d(1, 1, 5, padding=2, bias=False)
-        self.perceptual, self.weight = PerceptualLoss(ENCODER), weight
+        self.criterion = Balanced(torch.nn.L1Loss(), PerceptualLoss(ENCODER))
 
     def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
         image, target, max_value = batch
         output = image + self.network(image)
-        l1 = ((output - target).abs().mean((1, 2, 3)) / max_value).mean()
-        loss = l1 + self.weight * self.perceptual(output, target, data_range=max_value)
-        print(f"step {self.global_step}: loss {loss.item():.5f}")
+        loss = self.criterion(output / max_value.view(-1, 1, 1, 1), target / max_value.view(-1, 1, 1, 1), data_range=1)
+        print(f"step {self.global_step}: loss {loss.item():.4g}")
         return loss
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -29,4 +28,4 @@ class Denoiser(pl.LightningModule):
 target, zero_filled, _ = toy_slices()
 slices = torch.utils.data.TensorDataset(zero_filled.abs()[:, None], target.abs()[:, None], target.abs().max().expand(2))
 trainer = pl.Trainer(max_epochs=5, devices=1, barebones=True)
-trainer.fit(Denoiser(weight=0.18), torch.utils.data.DataLoader(slices, batch_size=2))
+trainer.fit(Denoiser(), torch.utils.data.DataLoader(slices, batch_size=2))

@@ -5,7 +5,7 @@ from monai.data import create_test_image_3d
 from monai.networks.nets import UNet
 from monai.utils import set_determinism
 
-from mrifeat import PerceptualLoss, choose_weight
+from mrifeat import Balanced, PerceptualLoss
 
 from toy import ENCODER
 
@@ -16,13 +16,12 @@ noisy = target + 0.1 * torch.randn_like(target)
 
 network = UNet(spatial_dims=3, in_channels=1, out_channels=1, channels=(4, 8), strides=(2,))
 optimizer = torch.optim.Adam(network.parameters(), 1e-2)
-l1, perceptual = torch.nn.L1Loss(), PerceptualLoss(ENCODER, spatial_dims=3, slice_share=0.5)
-weight = choose_weight(perceptual, l1, [(noisy, target)])
+criterion = Balanced(torch.nn.L1Loss(), PerceptualLoss(ENCODER, data_range=1, spatial_dims=3, slice_share=0.5))
 
 for step in range(5):
     output = noisy + network(noisy)
-    loss = l1(output, target) + weight * perceptual(output, target)
+    loss = criterion(output, target)
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    print(f"step {step}: loss {loss.item():.5f}")
+    print(f"step {step}: loss {loss.item():.4g}")

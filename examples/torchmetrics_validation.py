@@ -14,6 +14,6 @@ for epoch, progress in enumerate((0.0, 0.5, 0.9)):
     for batch in zip(predictions.split(1), target.split(1), strict=True):
         mean_distance.update(distance(*batch))
     print(
-        f"epoch {epoch}: validation loss {mean_distance.compute():.5f}"
+        f"epoch {epoch}: validation loss {mean_distance.compute():.4g}"
     )  # in Lightning: self.log("val", mean_distance)
     mean_distance.reset()

@@ -38,7 +38,6 @@ from .bank.retrieval import Located as Located
 from .bank.retrieval import Retrieved as Retrieved
 from .bank.retrieval import retrieve as retrieve
 from .bank.search import Neighbours as Neighbours
-from .encoder.grain import Grain as Grain
 from .encoder.model import Architecture as Architecture
 from .encoder.model import Encoder as Encoder
 from .encoder.model import Provenance as Provenance
@@ -52,9 +51,11 @@ from .images.fourier import center_crop as center_crop
 from .images.fourier import to_image as to_image
 from .images.fourier import to_kspace as to_kspace
 from .images.metrics import image_metrics as image_metrics
+from .loss.balance import Balanced as Balanced
+from .loss.balance import choose_weight as choose_weight
 from .loss.metric import FeatureDistance as FeatureDistance
 from .loss.perceptual import PerceptualLoss as PerceptualLoss
-from .loss.weight import choose_weight as choose_weight
+from .loss.perceptual import denoise as denoise
 from .patches.inspection import FileReport as FileReport
 from .patches.inspection import Inspection as Inspection
 from .patches.inspection import inspect_scans as inspect_scans

@@ -4,3 +4,4 @@ from typing import Literal
 
 Model = Literal["modl", "varnet"]
 MaskKind = Literal["random", "equispaced"]
+Mode = Literal["dense", "patch"]

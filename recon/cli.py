@@ -8,7 +8,7 @@ from cyclopts import App
 
 from mrifeat import require
 from mrifeat.cli import PLAIN_FLAGS, Device, Json, OverwriteRun, Reading, Resume, Whole, report, run, training_progress
-from recon.choices import MaskKind, Model
+from recon.choices import MaskKind, Mode, Model
 
 app = App(name="mrifeat-recon", help="Train and apply a reconstruction network.", default_parameter=PLAIN_FLAGS)
 
@@ -26,6 +26,7 @@ def train(
     encoder: Path | None = None,
     perceptual: bool = False,
     weight: float | None = None,
+    mode: Mode = "dense",
     init: Path | None = None,
     config: str | None = None,
     model: Model | None = None,
@@ -46,7 +47,8 @@ def train(
         out: The run's folder.
         encoder: Add the perceptual loss of this encoder.
         perceptual: Add the perceptual loss with no encoder.
-        weight: That term's weight. By default it is picked from the gradients, and printed.
+        weight: A fixed weight for that term. By default it is balanced against the usual loss at every step.
+        mode: Compare the encoder's early feature maps, or its embeddings of patches.
         init: An earlier run's folder to continue from.
         config: recon-gpu, or a TOML file of settings.
         model: By default modl.
@@ -65,6 +67,7 @@ def train(
             encoder=encoder,
             perceptual=perceptual,
             weight=weight,
+            mode=mode,
             init=init,
             config=config,
             options=options,

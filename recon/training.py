@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 
 import mrifeat
 from mrifeat import Encoder, PerceptualLoss, ReadOptions, RunFolder, ScanFile, require
+from recon.choices import Mode
 from recon.networks import FILE_NAME, Network, build_network, load_network, save_network
 from recon.problem import Problem
 from recon.settings import ARCHITECTURE, VARNET_DEFAULTS, Settings
@@ -27,7 +28,6 @@ Term = Callable[..., Tensor]
 """A loss of `(prediction, target, data_range)`."""
 
 _VALIDATION_SLICES, _VALIDATIONS = 6, 5
-_WEIGHT_BATCHES = 8
 _WORKER_GRACE = 120  # seconds
 
 
@@ -68,12 +68,13 @@ def _validation_problems(files: Sequence[ScanFile], settings: Settings) -> Itera
             logger.warning("Skipped %s", error)
 
 
-def pick_weight(network: Network, stream: Stream, term: Term, device: torch.device, **ratio: float) -> float:
-    """`mrifeat.choose_weight` on the network's first few predictions."""
-    problems = [(problem.to(device), peak) for problem, peak in map(stream.__getitem__, range(_WEIGHT_BATCHES))]
-    with torch.no_grad():
-        batches = [(network(problem), problem.truth(rss=network.rss), peak) for problem, peak in problems]
-    return mrifeat.choose_weight(term, network.usual_loss, batches, **ratio)
+def objective(network: Network, term: Term | None, weight: float | None = None) -> Term:
+    """The network's usual loss, and `term` at a fixed `weight` or else balanced against it."""
+    if term is None:
+        return network.usual_loss
+    if weight is None:
+        return mrifeat.Balanced(network.usual_loss, term)
+    return lambda *arguments: network.usual_loss(*arguments) + weight * term(*arguments)
 
 
 def _outlive_a_stop(_: int) -> None:
@@ -82,8 +83,8 @@ def _outlive_a_stop(_: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_WORKER_GRACE))
 
 
-def fit(network: Network, stream: Stream, term: Term | None, weight: float, device: torch.device, **loop: Any) -> Any:
-    """Train in place on the usual loss plus `weight` times `term`. `loop` goes to `mrifeat.train`."""
+def fit(network: Network, stream: Stream, loss: Term, device: torch.device, **loop: Any) -> Any:
+    """Train in place. `loop` goes to `mrifeat.train`."""
     settings, trained = stream.settings, mrifeat.parallel(network.train())
     batches: Iterator[tuple[Problem, float]] | None = None
 
@@ -96,9 +97,7 @@ def fit(network: Network, stream: Stream, term: Term | None, weight: float, devi
             batches = iter(DataLoader(stream, batch_size=None, sampler=items, **workers))  # type: ignore[arg-type]
         problem, peak = next(batches)
         problem = problem.to(device)
-        prediction, target = trained(problem), problem.truth(rss=network.rss)
-        loss = network.usual_loss(prediction, target, peak)
-        return loss if term is None else loss + weight * term(prediction, target, peak)
+        return loss(trained(problem), problem.truth(rss=network.rss), peak)
 
     optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
     try:
@@ -131,6 +130,7 @@ def train(
     encoder: Path | None = None,
     perceptual: bool = False,
     weight: float | None = None,
+    mode: Mode = "dense",
     init: Path | None = None,
     config: str | None = None,
     options: ReadOptions | None = None,
@@ -145,7 +145,8 @@ def train(
     Args:
         encoder: add the perceptual term with this encoder.
         perceptual: add it with no encoder.
-        weight: that term's weight. By default `mrifeat.choose_weight` picks it.
+        weight: that term's weight. By default `mrifeat.Balanced` sets it at every step.
+        mode: that term's, as for `PerceptualLoss`.
         init: an earlier run to continue from. It decides the architecture.
         overrides: any of `Settings`.
     """
@@ -153,19 +154,19 @@ def train(
         weight is None or ((encoder or perceptual) and 0 <= weight < math.inf),
         "--weight (weight=) needs --encoder (encoder=) or --perceptual (perceptual=True), and must not be negative",
     )
+    require(mode == "dense" or encoder, "--mode (mode=) patch needs --encoder (encoder=)")
     run = RunFolder(out.expanduser(), FILE_NAME, resume, overwrite)
     with mrifeat.process_group(device) as chosen, run.held([init]):
         network = _start(config, init and init.expanduser(), overrides).to(chosen)
         settings = network.settings
         adapted = None if encoder is None else Encoder.load(encoder)
-        term = PerceptualLoss(adapted) if adapted or perceptual else None
+        term = PerceptualLoss(adapted, mode=mode) if adapted or perceptual else None
         training, validation = split_scans(data, options)
         stream = Stream(training, settings)
         identity = asdict(replace(settings, workers=0)) | {
             "start": mrifeat.digest(network.state_dict()),
             "perceptual": term
-            and [mrifeat.digest({}, [adapted and adapted.fingerprint(), "dense", None, "mean"]), weight],
-            "grain": adapted and adapted.grain and mrifeat.digest(adapted.grain.filter.state_dict()),
+            and [mrifeat.digest({}, [adapted and adapted.fingerprint(), mode, None, "mean"]), weight],
             "scans": mrifeat.digest({}, [[file.path.name, file.n_slices] for file in training]),
             "content": mrifeat.digest({}, [file.fingerprint() for file in training]),
             "processes": mrifeat.world_size(),
@@ -176,8 +177,7 @@ def train(
             "Training %s on %d slices of %d files, on %s.", settings.model, len(stream.slices), len(training), chosen
         )
         if term:
-            weight = pick_weight(network, stream, term, chosen) if weight is None else weight
-            logger.info("Adding %s with weight %.4g.", term, weight)
+            logger.info("Adding %s, %s.", term, "balanced at every step" if weight is None else f"times {weight:.4g}")
         problems = [problem.to(chosen) for problem in _validation_problems(validation, settings)]
         metrics: dict[str, float] = {}
 
@@ -190,7 +190,9 @@ def train(
                     "validation at step %d: %s", done, ", ".join(f"{k.upper()} {v:.4f}" for k, v in metrics.items())
                 )
 
-        history = fit(network, stream, term, weight or 0.0, chosen, run=run, settings=identity, progress=after_step)
+        history = fit(
+            network, stream, objective(network, term, weight), chosen, run=run, settings=identity, progress=after_step
+        )
         record = {"settings": identity, "weight": weight, "validation": metrics, "device": str(chosen)}
         run.complete(partial(save_network, network), record | history.summary())
     return run.record()

@@ -21,11 +21,13 @@ def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
-def phantom(slices=3, shape=(104, 104), seed=0, grain=2.0):
+def phantom(slices=3, shape=(104, 104), seed=0, coarseness=2.0):
     """A textured ellipse with a smooth phase, complex (slices, H, W), peaking near 1."""
     rng = np.random.default_rng(seed)
     y, x = np.mgrid[-1 : 1 : shape[0] * 1j, -1 : 1 : shape[1] * 1j]
-    texture, phase = (ndimage.gaussian_filter(rng.standard_normal((slices, *shape)), (0, s, s)) for s in (grain, 20))
+    texture, phase = (
+        ndimage.gaussian_filter(rng.standard_normal((slices, *shape)), (0, s, s)) for s in (coarseness, 20)
+    )
     body = ndimage.gaussian_filter((np.hypot(x / 0.85, y / 0.92) < 1).astype(float), 1)
     images = body * (0.6 + 0.3 * np.tanh(texture / texture.std())) * np.exp(0.5j * phase / phase.std())
     return (images + 0.003 * noise(rng, images.shape)).astype(np.complex64)
@@ -90,7 +92,7 @@ def head(count=1, size=128, seed=0, coarseness=2.5):
     return torch.from_numpy(ndimage.gaussian_filter(level, (0, 0.5, 0.5)) * np.exp(0.6j * x)).to(torch.complex64)
 
 
-def grain(like, level, seed=0, correlation=0.0):
+def noise_like(like, level, seed=0, correlation=0.0):
     """Noise of deviation `level` in each part of an image `like`."""
     draws = ndimage.gaussian_filter(noise(np.random.default_rng(seed), like.shape), correlation, axes=AXES)
     draws = torch.from_numpy(level * draws / draws.real.std())

@@ -1,10 +1,13 @@
 import re
 import runpy
 import sys
+from functools import wraps
 from pathlib import Path
 
 import pytest
 import torch
+
+from mrifeat import PerceptualLoss
 
 PROJECT = Path(__file__).parents[1]
 
@@ -26,10 +29,22 @@ def test_each_example_lowers_its_loss(name, run, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(PROJECT / "examples")
     monkeypatch.setattr(sys, "argv", [name, str(run)])
-    torch.manual_seed(0)
-    runpy.run_path(str(PROJECT / "examples" / f"{name}.py"))
-    losses = [float(value) for value in re.findall(r"loss (\S+)", capsys.readouterr().out)]
-    assert 0 < losses[-1] < losses[0]
+    script = str(PROJECT / "examples" / f"{name}.py")
+
+    def losses():
+        torch.manual_seed(0)
+        runpy.run_path(script)
+        return [float(value) for value in re.findall(r"loss (\S+)", capsys.readouterr().out)]
+
+    values = losses()
+    assert 0 < values[-1] < values[0]
+    if name not in ("sigpy_scoring", "torchmetrics_validation"):
+        # With the same values and none of the perceptual gradient, training must go otherwise.
+        forward = PerceptualLoss.forward
+        monkeypatch.setattr(
+            PerceptualLoss, "forward", wraps(forward)(lambda own, p, *a, **k: forward(own, p.detach() + 0 * p, *a, **k))
+        )
+        assert losses()[-1] != pytest.approx(values[-1], rel=0.01)
 
 
 def test_only_the_complex_loss_repairs_phase(monkeypatch, capsys):
@@ -44,5 +59,5 @@ def test_the_readmes_code_runs_with_no_data(tmp_path, monkeypatch):
     (code,) = re.findall(r"```python\n(.*?)```", (PROJECT / "README.md").read_text("utf-8"), re.DOTALL)
     monkeypatch.chdir(tmp_path)
     exec(code, names := {})
-    assert names["weight"] > 0
+    assert names["criterion"].terms["weight"] > 0
     assert 0 < names["prediction"].grad.abs().sum() < torch.inf

@@ -1,7 +1,7 @@
 """Choosing a device and the precision that is fastest on it, and seeding."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -69,21 +69,9 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(kind, dtype=torch.bfloat16, enabled=dtype == torch.bfloat16)
 
 
-@contextmanager
-def _without_tf32(device: torch.device) -> Iterator[None]:
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        with autocast(device, torch.float32):
-            yield
-    finally:
-        convolutions.fp32_precision = before
-
-
-def full_precision(device: torch.device) -> AbstractContextManager[object]:
-    """Compute in the tensors' own type. CUDA would round a float32 convolution's inputs to TF32's 10 bits."""
-    has_tf32 = device.type == "cuda" and not torch.compiler.is_compiling()
-    return _without_tf32(device) if has_tf32 else autocast(device, torch.float32)
+def full_precision(device: torch.device) -> torch.autocast:
+    """Compute in the tensors' own type, even inside a caller's autocast."""
+    return autocast(device, torch.float32)
 
 
 @contextmanager
@@ -110,4 +98,4 @@ def seeded(seed: int) -> Iterator[None]:
 
 def sent(values: ArrayLike | Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """A few numbers from the host on `device`, without waiting for the work that is queued there."""
-    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
+    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type in ("cuda", "meta"))

@@ -7,7 +7,6 @@ from mrifeat._core.errors import require
 LIMITS = {
     "seed": 2**63 - 1,
     "steps": 10_000_000,
-    "grain_steps": 1_000_000,
     "subjects": 1_000_000,
     "slices": 1_000_000,
     "epochs": 100_000,

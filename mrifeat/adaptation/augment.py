@@ -18,7 +18,6 @@ class Stream(IntEnum):
     ORDER = 0
     VIEWS = 1
     START = 2
-    GRAIN = 3
 
 
 def random_stream(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -1,4 +1,4 @@
-"""What MRI does to an image without changing its anatomy: aliasing, grain, blur and a bias field."""
+"""What MRI does to an image without changing its anatomy: aliasing, noise, blur and a bias field."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from mrifeat.patches.patchset import PatchSet
 
 _CHANCE = 0.5  # of each kind, for each patch
 _ACCELERATIONS, _CENTRE = (2.0, 6.0), 0.32  # fastMRI keeps a centre of 0.32 over the acceleration
-_GRAIN = 0.12  # the greatest deviation of each part, as a share of the patch's peak
+_NOISE = 0.12  # the greatest deviation of each part, as a share of the patch's peak
 _BLUR = 1.5  # the greatest deviation, in pixels
 _BIAS = 0.25  # the greatest deviation of the log of the gain at a corner
 _ACCELERATION, _STRONG_NOISE = 4, 0.06  # of the fixed damage that encoders are judged under
@@ -31,7 +31,7 @@ def line_masks(rng: np.random.Generator, accelerations: ArrayLike, size: int) ->
 def damaged(patches: Tensor, rng: np.random.Generator) -> Tensor:
     """Square complex `patches` `(N, H, H)`, each under a random few of the four kinds at random strengths."""
     count, size, device = len(patches), patches.shape[-1], patches.device
-    is_aliased, is_grainy, is_blurred, is_biased = rng.random((4, count, 1)) < _CHANCE
+    is_aliased, is_noisy, is_blurred, is_biased = rng.random((4, count, 1)) < _CHANCE
 
     # Aliasing, along either axis, and blur are both factors on k-space.
     lines = line_masks(rng, rng.uniform(*_ACCELERATIONS, count), size) | ~is_aliased
@@ -45,9 +45,9 @@ def damaged(patches: Tensor, rng: np.random.Generator) -> Tensor:
     images = images * nn.functional.interpolate(corners, size, mode="bilinear", align_corners=True)[:, 0].exp()
 
     generator = torch.Generator("cpu" if patches.is_meta else device).manual_seed(int(rng.integers(2**63)))
-    grain = torch.view_as_complex(torch.randn((count, size, size, 2), generator=generator, device=device))
-    level = sent(rng.uniform(0, _GRAIN, (count, 1)) * is_grainy, device, torch.float32)[:, :, None]
-    return images + grain * (level * images.abs().amax((1, 2), keepdim=True))
+    noise = torch.view_as_complex(torch.randn((count, size, size, 2), generator=generator, device=device))
+    level = sent(rng.uniform(0, _NOISE, (count, 1)) * is_noisy, device, torch.float32)[:, :, None]
+    return images + noise * (level * images.abs().amax((1, 2), keepdim=True))
 
 
 def undersampled(image: Tensor, rng: np.random.Generator) -> Tensor:

@@ -11,9 +11,6 @@ from mrifeat._core.paths import PathLike
 from mrifeat._core.settings import check_minimum, check_types, load_settings
 from mrifeat.encoder.model import Architecture
 
-GRAIN_STEPS = 800
-_GRAIN_STEPS_PER_STEP, _GRAIN_STEPS_PER_EPOCH = 6, 140  # so that a short run stays short
-
 
 class Method(NamedTuple):
     """One of the paper's label-free methods. `blends` of None means the recipe's number; 0 means two views."""
@@ -67,7 +64,6 @@ class Recipe:
         flip: flip and transpose crops at random.
         epochs: passes over the patches.
         steps: in place of `epochs`. 0 gives the unadapted encoder.
-        grain_steps: for learning the scans' grain. By default 800, and fewer in a shortened run.
         batch_size: patches in a step, over all processes.
         optimizer: AdamW or SGD.
         learning_rate: the schedule's peak. On damaged views, a run of under 180 steps takes that share of it.
@@ -103,7 +99,6 @@ class Recipe:
 
     epochs: int = 6
     steps: int | None = None
-    grain_steps: int | None = None
     batch_size: int = 32
     optimizer: Optimizer = "adam"
     learning_rate: float = 1e-3
@@ -114,7 +109,7 @@ class Recipe:
     def __post_init__(self) -> None:
         check_types(self)
         check_limits(vars(self))
-        check_minimum(self, 0, "seed", "gain", "phase", "jitter", "steps", "epochs", "grain_steps")
+        check_minimum(self, 0, "seed", "gain", "phase", "jitter", "steps", "epochs")
         check_minimum(self, 0, "momentum", "weight_decay", "warmup", "paper_weight", "layout_weight")
         check_minimum(self, 0, "temperature", "alpha", "learning_rate", strict=True)
         check_minimum(self, 1, "subjects", "slices", "patches_per_slice", "blends")
@@ -126,14 +121,6 @@ class Recipe:
     def architecture(self) -> Architecture:
         """The shape of the encoder."""
         return Architecture(self.backbone, self.stem, self.head)
-
-    @property
-    def n_grain_steps(self) -> int:
-        """How many steps learn the grain."""
-        if self.grain_steps is not None:
-            return self.grain_steps
-        matching = _GRAIN_STEPS_PER_EPOCH * self.epochs if self.steps is None else _GRAIN_STEPS_PER_STEP * self.steps
-        return min(matching, GRAIN_STEPS)
 
     @property
     def has_damage(self) -> bool:

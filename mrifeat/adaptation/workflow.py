@@ -22,7 +22,6 @@ from mrifeat._core.paths import PathLike, as_path, as_paths
 from mrifeat._core.ranks import from_first_process, process_group, rank, world_size
 from mrifeat._core.runs import RunFolder
 from mrifeat._core.storage import with_prefix, write_text
-from mrifeat.adaptation.grain import learn_grain
 from mrifeat.adaptation.recipe import METHODS, Recipe, as_it_began, load_recipe
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
@@ -147,7 +146,7 @@ def adapt(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Encoder:
-    """Adapt an ImageNet ResNet to a few fully sampled scans with Few-Max, and learn their grain.
+    """Adapt an ImageNet ResNet to a few fully sampled scans with Few-Max.
 
     Args:
         data: scan files or folders, a patch set, or a tensor of complex slices `(slices, H, W)`. None makes a demo from
@@ -215,10 +214,6 @@ def adapt(
         before = copy.deepcopy(encoder) if run and data is None else None
         history = _train(encoder.to(device), patches.to(device), recipe, dtype, has_head=anchor is not None, **loop)
         encoder.cpu().eval()
-        if recipe.n_grain_steps:
-            logger.info("Learning the scans' grain for %d steps.", recipe.n_grain_steps)
-            encoder.grain = learn_grain(patches, steps=recipe.n_grain_steps, seed=recipe.seed, device=device)
-            logger.info("Their noise is about %.2g%% of the peak.", 100 * encoder.grain.level)
 
         encoder.provenance = Provenance(anatomy, data is None or encoder.provenance.demo, asdict(recipe))
         summary = account.summary(patches) | {"marks": account.marks(patches, options)}
@@ -227,7 +222,7 @@ def adapt(
         if run:
             hardware = {"device": str(device), "dtype": str(dtype).removeprefix("torch."), "processes": world_size()}
             record = {"settings": settings, "demo": encoder.provenance.demo, "data": summary, "hardware": hardware}
-            record |= {"noise_level": encoder.grain and encoder.grain.level, "encoder": encoder.fingerprint()}
+            record |= {"encoder": encoder.fingerprint()}
             if before and rank() == 0:
                 _draw_demo(run.path / DEMO_FIGURE, patches, before, encoder)
             run.complete(partial(_save, encoder), record | history.summary())

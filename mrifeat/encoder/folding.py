@@ -38,14 +38,18 @@ class Constant:
 class FrozenConv(nn.Module):
     """A convolution with no parameters and no state, which follows its input's device and type."""
 
-    def __init__(self, weight: Tensor, bias: Tensor, stride: int = 1, padding: int = 0) -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None = None, stride: int = 1, padding: int = 0, groups: int = 1
+    ) -> None:
         super().__init__()
-        self.weight, self.bias = Constant(weight.contiguous(memory_format=torch.channels_last)), Constant(bias)
-        self.stride, self.padding = (stride, stride), (padding, padding)
+        self.weight = Constant(weight.contiguous(memory_format=torch.channels_last))
+        self.bias = None if bias is None else Constant(bias)
+        self.stride, self.padding, self.groups = (stride, stride), (padding, padding), groups
 
     def forward(self, features: Tensor) -> Tensor:
         """Convolve."""
-        return convolve(features, self.weight.to(features), self.bias.to(features), self.stride, self.padding)
+        bias = None if self.bias is None else self.bias.to(features)
+        return convolve(features, self.weight.to(features), bias, self.stride, self.padding, self.groups)
 
 
 class FrozenLinear(nn.Module):

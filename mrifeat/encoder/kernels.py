@@ -9,15 +9,17 @@ from torch import Tensor, nn
 _NARROW = 3  # columns of output
 
 
-def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, stride: Sequence[int], padding: Any) -> Tensor:
+def convolve(
+    features: Tensor, weight: Tensor, bias: Tensor | None, stride: Sequence[int], padding: Any, groups: int = 1
+) -> Tensor:
     """`conv2d`. The bfloat16 kernel works along rows, so very short ones give way to the batch, as a third axis."""
     height, width = features.shape[-2:]
     # With fewer rows than the kernel has, oneDNN's 3D weight gradient is wrong.
     narrow = 1 < weight.shape[-1] <= height and width <= _NARROW * stride[1]
     if not (narrow and features.is_cpu and features.dtype == torch.bfloat16):
-        return nn.functional.conv2d(features, weight, bias, stride, padding)
+        return nn.functional.conv2d(features, weight, bias, stride, padding, 1, groups)
     volume = features.permute(1, 2, 3, 0)[None].contiguous(memory_format=torch.channels_last_3d)
-    volume = nn.functional.conv3d(volume, weight[..., None], bias, (*stride, 1), (*padding, 0))
+    volume = nn.functional.conv3d(volume, weight[..., None], bias, (*stride, 1), (*padding, 0), 1, groups)
     return volume[0].permute(3, 0, 1, 2).contiguous(memory_format=torch.channels_last)
 
 

@@ -15,21 +15,19 @@ from mrifeat._core.devices import Precision, autocast, fast_dtype, full_precisio
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.kinds import is_safetensors
 from mrifeat._core.paths import PathLike, as_path
-from mrifeat._core.storage import Format, digest, load_weights, with_prefix
+from mrifeat._core.storage import Format, digest, load_weights
 from mrifeat.encoder.backbone import Trunk, load_imagenet
 from mrifeat.encoder.folding import frozen
-from mrifeat.encoder.grain import Grain, GrainFilter
 from mrifeat.encoder.heads import HEADS, N_FEATURES
 from mrifeat.encoder.history import Seen, recorded
 from mrifeat.encoder.preprocessing import Preprocessing
-from mrifeat.encoder.shipped import shipped_filter
 from mrifeat.patches.patchset import PatchSet
 from mrifeat.patches.tissue import PATCH_SIZE
 
 logger = logging.getLogger(__name__)
 
-FORMAT = Format("encoder", 2)  # version 1 has no grain and no pooled head
-_GRAIN = "grain."
+FORMAT = Format("encoder", 2)  # version 1 has no pooled head
+_NOISE_FILTER = "grain"  # the key of the filter that 0.2 learnt. Nothing uses it, but a file keeps it.
 FILE_NAME = "encoder.safetensors"
 
 Patches = Tensor | np.ndarray[Any, Any] | PatchSet
@@ -88,7 +86,6 @@ class Encoder(nn.Module):
         seed: decides the random weights.
 
     Attributes:
-        grain: what `adapt` learnt of the scans' noise, for the loss and the metric, or None.
         preprocessing: what `embed` does to a patch first.
         provenance: how it was made.
         history: whom it was adapted on, or the folder whose record may say so. No copy or pickle of it has this.
@@ -99,7 +96,7 @@ class Encoder(nn.Module):
         self.architecture = architecture
         self.preprocessing = architecture.preprocessing
         self.provenance = Provenance()
-        self.grain: Grain | None = None
+        self._kept: tuple[dict[str, Tensor], dict[str, Any]] = {}, {}
         self.history: Seen | Path | None = None
         with seeded(seed):
             head = HEADS[architecture.head]
@@ -223,7 +220,7 @@ class Encoder(nn.Module):
         return self.embedder(precision)(patches)
 
     def fingerprint(self) -> str:
-        """Identify the embedding, which the grain is no part of.
+        """Identify the encoder.
 
         Returns:
             Twelve characters that depend on the weights, the architecture and the preprocessing.
@@ -248,11 +245,8 @@ class Encoder(nn.Module):
         Args:
             path: the file to write.
         """
-        tensors, description = self.state_dict(), self.describe()
-        if self.grain:
-            tensors |= self.grain.filter.state_dict(prefix=_GRAIN)
-            description["grain"] = {"level": self.grain.level}
-        FORMAT.save(path, tensors, description)
+        tensors, description = self._kept
+        FORMAT.save(path, self.state_dict() | tensors, self.describe() | description)
 
     @classmethod
     def restore(cls, tensors: dict[str, Tensor], description: dict[str, Any], source: PathLike) -> Self:
@@ -268,11 +262,10 @@ class Encoder(nn.Module):
         """
         with torch.device("meta"):  # skips drawing weights that are about to be replaced
             encoder = cls(Architecture(**description["architecture"]))
-        if "grain" in description:
-            encoder.grain = Grain(
-                GrainFilter.restore(with_prefix(tensors, _GRAIN), source), description["grain"]["level"]
-            )
-            tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(_GRAIN)}
+        if _NOISE_FILTER in description:
+            kept = {name: tensor for name, tensor in tensors.items() if name.startswith(f"{_NOISE_FILTER}.")}
+            encoder._kept = kept, {_NOISE_FILTER: description[_NOISE_FILTER]}
+            tensors = {name: tensor for name, tensor in tensors.items() if name not in kept}
         load_weights(encoder.to_empty(device="cpu"), tensors, source)
         try:
             encoder.preprocessing = Preprocessing(**description["preprocessing"])
@@ -312,11 +305,6 @@ def seen_by(encoder: Encoder) -> Seen:
     history = encoder.history
     seen = recorded(history, encoder.fingerprint()) if isinstance(history, Path) else history
     return seen or Seen(is_complete=encoder.provenance.anatomy is None)
-
-
-def filter_of(encoder: Encoder | None) -> GrainFilter:
-    """The grain filter that an encoder has learnt, or else the shipped one."""
-    return encoder.grain.filter if encoder and encoder.grain else shipped_filter()
 
 
 def is_encoder(path: PathLike) -> bool:

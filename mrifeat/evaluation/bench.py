@@ -13,25 +13,19 @@ from mrifeat._core.errors import require
 from mrifeat._core.intervals import Estimate
 from mrifeat._core.storage import digest
 from mrifeat.adaptation.damage import from_spoilt
-from mrifeat.encoder.folding import frozen
-from mrifeat.encoder.grain import GrainFilter
-from mrifeat.encoder.model import Encoder, filter_of
-from mrifeat.encoder.shipped import shipped_filter
+from mrifeat.encoder.model import Encoder
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
 from mrifeat.evaluation.neighbours import SPOILS, pixel_features, probe_hits
 from mrifeat.evaluation.recall import CHANGES, GALLERY, found_again, perturb
-from mrifeat.evaluation.selectivity import DAMAGES, Trials
 from mrifeat.images.metrics import similarity_map
-from mrifeat.loss.distances import DenseDistance, PatchDistance
 from mrifeat.patches.neighbours import nearest_of_others, share_kept
 from mrifeat.patches.patchset import PatchSet, rank_within
 
 _QUERIES = 250
 _SHOWN = 8
 _LANDSCAPE_PATCHES = 48
-_TRIALS = 128
 
 
 @dataclass(frozen=True)
@@ -111,20 +105,6 @@ class Bench:
             name: from_spoilt(self.patches, positions, own, np.random.default_rng(4)) for name, own in SPOILS.items()
         }
 
-    @cached_property
-    def _trials(self) -> Trials:
-        return Trials(self.patches[self.gallery[:_TRIALS]].to(self.device))
-
-    def _selectivity(self, grain: GrainFilter, **distances: DenseDistance | PatchDistance) -> dict[str, Estimate]:
-        """For each distance and damage, each subject's mean response to it over that to grain."""
-        metrics: dict[str, Estimate] = {}
-        for mode, distance in distances.items():
-            responses = self._trials.responses(frozen(grain), distance)
-            means = {name: self._over_subjects(self.gallery[:_TRIALS], own).values for name, own in responses.items()}
-            to_grain = np.maximum(means["grain"], 1e-12)
-            metrics |= {f"{mode}_{damage}": Estimate.of(means[damage] / to_grain) for damage in DAMAGES}
-        return metrics
-
     def _over_subjects(self, indices: Tensor, values: Tensor) -> Estimate:
         return Estimate.over(self.subjects[indices].tolist(), values.double().tolist())
 
@@ -132,11 +112,10 @@ class Bench:
         return self._over_subjects(self.scored, patch_nrmse(decoded, self.magnitudes[1]))
 
     def references(self, *, quick: bool) -> Measured:
-        """The mean patch, PCA-128, pixel correlation, no encoder's loss and, unless `quick`, the decoder's checks."""
+        """The mean patch, PCA-128, pixel correlation and, unless `quick`, the decoder's checks."""
         fitted, scored = self.magnitudes
         codes, queries, decoded = pixel_pca(fitted, scored)
         metrics = {"mean_patch": self._error(fitted.mean(0).expand_as(scored)), "pca": self._error(decoded)}
-        metrics |= self._selectivity(shipped_filter(), dense=DenseDistance())
         chunks = torch.arange(len(self.patches)).split(512)
         metrics |= self._retrieval(
             pixel_features, torch.cat([pixel_features(self.patches[own]) for own in chunks])
@@ -160,7 +139,6 @@ class Bench:
         if self.classes is not None:
             hits = probe_hits(features.double().cpu().numpy(), self.classes.numpy(), self.subjects.numpy())
             metrics["probe_accuracy"] = self._over_subjects(torch.arange(len(features)), torch.from_numpy(hits))
-        metrics |= self._selectivity(filter_of(encoder), dense=DenseDistance(), patch=PatchDistance(encoder))
         alike = self._retrieval(embed, features)
         metrics |= alike.metrics
         pictures = {"decoded": decoded[self.shown].cpu(), **alike.pictures}

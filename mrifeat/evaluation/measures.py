@@ -58,17 +58,6 @@ GROUPS = [
         },
     ),
     Group(
-        "As a loss: the response to each damage over that to grain (higher is better)",
-        "A good loss minds lost anatomy, and not a fresh draw of the scans' own noise.",
-        "no encoder",
-        {
-            "dense_detail": Measure("lost detail", "a blur of σ = 1 pixel", True),
-            "dense_aliasing": Measure("aliasing", "every fourth line of k-space and its centre"),
-            "patch_detail": Measure("patch mode: lost detail", "the same blur, by the 128-d embedding"),
-            "patch_aliasing": Measure("patch mode: aliasing", "the same aliasing, by that embedding"),
-        },
-    ),
-    Group(
         "Decoding error and energies (lower is better)",
         "The measures of the Few-Max paper's Table 3.",
         None,

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 PHASE_SIGMA = 6.0
+CELL = 4  # pixels along a side of one cell of a coarse map
 _CUT_OFF = 4  # sigmas. The far tail would be denormal numbers, which are slow.
 _MEDIAN_OF_NORMAL = 0.6745  # of its absolute value
 _BAND = 160  # rows of the smoothing matrix that are built at once
@@ -55,7 +56,7 @@ def magnitude(channels: Tensor) -> Tensor:
 def multiply(channels: Tensor, factor: Tensor) -> Tensor:
     """The complex product of two tensors whose axis 1 is real and imaginary."""
     (a, b), (c, d) = channels.unbind(1), factor.unbind(1)
-    return torch.stack([a * c - b * d, a * d + b * c], 1)
+    return torch.stack([torch.addcmul(a * c, b, d, value=-1), torch.addcmul(a * d, b, c)], 1)
 
 
 def phase_correction(channels: Tensor, sigma: float = PHASE_SIGMA) -> Tensor:
@@ -86,11 +87,17 @@ def smooth_phase(image: Tensor) -> Tensor:
     return torch.complex(real, -imaginary)
 
 
+def from_coarse(cells: Tensor, like: Tensor) -> Tensor:
+    """A map of cells, interpolated to the pixels of `like`."""
+    height, width = like.shape[-2:]
+    pixels: Tensor = nn.functional.interpolate(cells, scale_factor=CELL, mode="bilinear")
+    return pixels[:, :, :height, :width]
+
+
 def to_cells(images: Tensor, side: int) -> Tensor:
-    """`pixel_unshuffle` into the channels-last memory that convolutions are fastest on, in one copy."""
-    count, channels, height, width = images.shape
-    cells = images.reshape(count, channels, height // side, side, width // side, side).permute(0, 2, 4, 1, 3, 5)
-    return cells.flatten(3).contiguous().permute(0, 3, 1, 2)
+    """`pixel_unshuffle` into the channels-last memory that convolutions are fastest on."""
+    cells = nn.functional.pixel_unshuffle(images, side) if side > 1 else images
+    return cells.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # vmap knows no memory formats
 
 
 def from_cells(cells: Tensor, side: int) -> Tensor:

@@ -9,9 +9,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mrifeat.images.filters import PHASE_SIGMA, blur, magnitude, multiply, noise_deviation, phase_correction
-
-CELL = 4  # pixels along a side of one cell of the coarse maps
+from mrifeat.images.filters import (
+    CELL,
+    PHASE_SIGMA,
+    blur,
+    from_coarse,
+    magnitude,
+    multiply,
+    noise_deviation,
+    phase_correction,
+)
 
 # The quantiles that stand for the least and the greatest level, in thousandths.
 _DARKEST, _BRIGHTEST = 20, 995
@@ -52,7 +59,7 @@ class Frame(NamedTuple):
         return self.bright.maximum(self.interior)
 
     def outline(self, clean: Tensor) -> Tensor:
-        """`body` for each pixel, `(N, 1, H, W)`. Its edge follows the framed target, `clean` of grain."""
+        """`body` for each pixel, `(N, 1, H, W)`. Its edge follows the framed target, `clean` of noise."""
         near_tissue, interior = from_coarse(torch.cat([3 * self.bright, self.interior], 1), clean).split(1, 1)
         level = magnitude(clean) if self.rotation is not None else clean
         return torch.maximum(_ramp(level / self.threshold, 0.75, 1.25) * near_tissue.clamp(max=1), interior)
@@ -131,13 +138,6 @@ def scale_of(levels: Levels, ranges: Tensor, n_slices: int = 1) -> Tensor:
     dimming = (ranges / (_RANGE_SLACK * _nonzero(peak))).clamp(min=1)
     without_tissue = torch.where(ranges > 0, ranges / 2, peak.maximum(NOISE_SCALE * noise))
     return torch.lerp(without_tissue, tissue * dimming, presence(levels, n_slices))
-
-
-def from_coarse(cells: Tensor, like: Tensor) -> Tensor:
-    """A map of cells, interpolated to the pixels of `like`."""
-    height, width = like.shape[-2:]
-    pixels: Tensor = nn.functional.interpolate(cells, scale_factor=CELL, mode="bilinear")
-    return pixels[:, :, :height, :width]
 
 
 def _rotation(targets: Tensor, peak: Tensor) -> Tensor:

@@ -42,4 +42,5 @@ def each_value(function: Piecewise, images: Tensor, most: int) -> Tensor:
     """`function`'s value for each of `images`, `(N,)`, holding the activations of at most `most`."""
     if len(images) > most and images.requires_grad and torch.is_grad_enabled():
         return torch.cat([_forgetting(partial(function, rows), piece) for rows, piece in pieces(images, most)])
-    return torch.cat([function(rows, piece) for rows, piece in pieces(images, most)])
+    values = [function(rows, piece) for rows, piece in pieces(images, most)]
+    return values[0] if len(values) == 1 else torch.cat(values)

@@ -1,9 +1,9 @@
-"""What `PerceptualLoss` and `FeatureDistance` share: nearly everything."""
+"""What `PerceptualLoss` and `FeatureDistance` share: their settings, their inputs, volumes, and maps."""
 
 import math
 import random
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from abc import ABC, abstractmethod
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,27 +12,30 @@ from mrifeat._core.devices import full_precision
 from mrifeat._core.errors import require
 from mrifeat._core.paths import PathLike
 from mrifeat._core.storage import digest
-from mrifeat.encoder.folding import frozen
-from mrifeat.encoder.grain import GrainFilter
-from mrifeat.encoder.model import Encoder, as_encoder, filter_of
-from mrifeat.loss.alignment import PROBE, Aligned, Slices, align, counted_area, with_scale
+from mrifeat.encoder.model import Encoder, as_encoder
 from mrifeat.loss.chunks import each_value, images_within, pieces
-from mrifeat.loss.distances import DenseDistance, PatchDistance
-from mrifeat.loss.layout import DataRange, Image, Layout, Pair, as_pair, as_ranges
+from mrifeat.loss.dense import DenseFeatures
+from mrifeat.loss.distances import DenseDistance, Distance, PatchDistance
+from mrifeat.loss.layout import Image, Layout, Pair, as_pair
+from mrifeat.loss.migration import refuse_foreign, refuse_network_name
+from mrifeat.loss.normalisation import Normalisation, Range
+from mrifeat.loss.ranges import DataRange, check_not_ambiguous, for_slices, stated
+from mrifeat.loss.shipped import shipped_denoiser, shipped_features, shipped_weights
 
 Reduction = Literal["mean", "sum", "none"]
 Mode = Literal["dense", "patch"]
 
 _PLANE_AXES = (1, 3, 4)  # of volumes (V, D, C, H, W)
 _GOLDEN = (math.sqrt(5) - 1) / 2  # successive multiples of it spread most evenly over 0 to 1
+_MASK_POWER = 0.6  # distances grow as the error to a power of 1.6 to 2, so this makes a mask's values weights
+_SHOWN = ("mode", "data_range", "denoise", "layout", "reduction", "spatial_dims", "slice_share")
 
 
-@dataclass(frozen=True)
-class _Networks:
-    """Not a module, so that nothing that a parent does to its children reaches them."""
+class Compared(NamedTuple):
+    """Two normalised images `(N, C, H, W)` whose features are compared."""
 
-    grain: GrainFilter
-    distance: DenseDistance | PatchDistance
+    prediction: Tensor
+    target: Tensor
 
 
 def _across(volumes: Tensor, axis: int) -> Tensor:
@@ -40,10 +43,14 @@ def _across(volumes: Tensor, axis: int) -> Tensor:
     return volumes if axis == 1 else volumes.transpose(1, 2).movedim(axis, 1)
 
 
-class Comparison(nn.Module):
+def _of_rows(values: Tensor | float, rows: slice) -> Tensor | float:
+    return values[rows] if isinstance(values, Tensor) else values
+
+
+class Comparison(nn.Module, ABC):
     """A feature distance between a prediction and its target. Its subclasses document the arguments."""
 
-    _judging: ClassVar[bool]
+    _is_metric: ClassVar[bool]
 
     def __init__(
         self,
@@ -51,14 +58,19 @@ class Comparison(nn.Module):
         layout: Layout = None,
         reduction: Reduction = "mean",
         *,
+        data_range: DataRange = None,
+        denoise: bool = True,
         spatial_dims: Literal[2, 3] = 2,
         slice_share: float = 1.0,
         seed: int = 0,
         mode: Mode = "dense",
         chunk_size: int | None = None,
         weights: PathLike | None = None,
+        **foreign: object,
     ) -> None:
         super().__init__()
+        refuse_foreign(foreign)
+        refuse_network_name(encoder)
         require(layout in (None, "channels", "real"), f"got layout={layout!r}: use 'channels', 'real' or None")
         require(reduction in ("mean", "sum", "none"), f"got reduction={reduction!r}: use 'mean', 'sum' or 'none'")
         require(spatial_dims in (2, 3), f"got spatial_dims={spatial_dims!r}: use 2 or 3")
@@ -71,28 +83,48 @@ class Comparison(nn.Module):
         require(encoder is None or weights is None, "got both an encoder and weights: give one")
         self.layout, self.reduction, self.mode, self.chunk_size = layout, reduction, mode, chunk_size
         self.spatial_dims, self.slice_share = spatial_dims, slice_share
+        self.data_range, self.denoise, self._range = data_range, denoise, stated(data_range)
+        require(
+            self._range is None or (torch.as_tensor(self._range.width) > 0).all(),
+            f"got data_range={data_range}, which has no width: pass the images' peak, or (low, high)",
+        )
 
+        # None of the networks is a child module, so nothing that a parent does to its children reaches them.
         encoder = None if encoder is None else as_encoder(encoder)
-        grain = filter_of(encoder)
-        settings: list[object] = [mode, layout, reduction, spatial_dims, slice_share, self._judging]
+        self._distance: Distance
         if mode == "patch":
             encoder = encoder or Encoder.pretrained(weights=weights)
-            self._networks = _Networks(frozen(grain), PatchDistance(encoder))
-            settings.append(encoder.fingerprint())
+            self._distance = PatchDistance(encoder)
         else:
-            self._networks = _Networks(frozen(grain), dense := DenseDistance())
-            settings.append(digest(dense.features.weights))
-        self.fingerprint = digest(grain.state_dict(), settings)
+            self._distance = DenseDistance(DenseFeatures.of_trunk(encoder.trunk) if encoder else shipped_features())
+        self._denoisers = shipped_denoiser(1), shipped_denoiser(2)
+        settings = [self._is_metric, encoder and encoder.fingerprint(), *(repr(getattr(self, own)) for own in _SHOWN)]
+        self.fingerprint = digest(shipped_weights(), settings)
         self._sampling_phase = random.Random(seed).random()
-        self._has_checked_ranges = False
 
     def extra_repr(self) -> str:
         """The settings, and a fingerprint of them and the weights."""
-        names = ("mode", "layout", "reduction", "spatial_dims", "slice_share")
-        return ", ".join([*(f"{name}={getattr(self, name)!r}" for name in names), f"fingerprint={self.fingerprint}"])
+        return ", ".join([*(f"{name}={getattr(self, name)!r}" for name in _SHOWN), f"fingerprint={self.fingerprint}"])
+
+    @abstractmethod
+    def _denoised(self, prediction: Tensor, target: Tensor) -> Compared:
+        """What becomes of two normalised images when the target's noise is not to count."""
+
+    @abstractmethod
+    def _coarse(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """A map `(N, 1, h, w)` whose mean is each image's value."""
+
+    @abstractmethod
+    def _range_of(self, pair: Pair) -> Range:
+        """The range to use where the user states none."""
 
     def forward(
-        self, prediction: Image, target: Image, data_range: DataRange = None, mask: Image | None = None
+        self,
+        prediction: Image,
+        target: Image,
+        data_range: DataRange = None,
+        mask: Image | None = None,
+        **foreign: object,
     ) -> Tensor:
         """Compare the images.
 
@@ -100,23 +132,21 @@ class Comparison(nn.Module):
             prediction: complex `(..., H, W)`, real `(..., H, W, 2)` or real `(..., H, W)`, in any units. Only it gets
                 a gradient.
             target: the same shape, kind and units.
-            data_range: the volume's peak magnitude, one number or `(B,)`. It matters only for slices that show little
-                or no tissue.
-            mask: the region that counts: booleans, or weights from 0 to 1, that broadcast to the images.
+            data_range: in place of the constructor's. Its numbers may be tensors, with one for each item or channel.
+            mask: the pixels that count: booleans, or weights from 0 to 1, that broadcast to the images.
+            foreign: LPIPS's arguments, which are refused with what to write.
 
         Returns:
             A float32 scalar or, with `reduction="none"`, a value for each image or volume.
         """
+        refuse_foreign(foreign)
         return self._value(*self._read(prediction, target, data_range, mask))
 
-    def _value(self, pair: Pair, slices: Slices) -> Tensor:
+    def _value(self, pair: Pair, data_range: Range) -> Tensor:
         with full_precision(pair.target.device):
-            if self.spatial_dims == 3:
-                values = self._of_volumes(slices, pair.n_slices).reshape(pair.leading[:-1])
-            else:
-                values = self._of_slices(slices).reshape(pair.leading)
+            values = (self._of_volumes if self.spatial_dims == 3 else self._of_slices)(pair, data_range)
         if self.reduction == "none":
-            return values
+            return values.reshape(pair.items)
         return values.mean() if self.reduction == "mean" else values.sum()
 
     @torch.no_grad()
@@ -132,61 +162,52 @@ class Comparison(nn.Module):
         Returns:
             A heat map of the images' shape, with no gradient, whose mean is close to each image's or volume's value.
         """
-        pair, slices = self._read(prediction, target, data_range, mask)
-        n_slices = pair.n_slices if self.spatial_dims == 3 else 1
+        pair, spanned = self._read(prediction, target, data_range, mask)
         with full_precision(pair.target.device):
-            volumes, wanted, area = self._volumes(slices, n_slices)
-            heat, axes = torch.zeros_like(volumes[:, :, :1]), self._axes(n_slices)
+            volumes, wanted = self._volumes(pair, spanned)
+            heat, axes = torch.zeros_like(volumes[:, :, :1]), self._axes(volumes)
             for axis in axes:
                 planes, targets = _across(volumes, axis).flatten(0, 1), _across(wanted, axis).flatten(0, 1)
-                maps = [self._heat(piece, targets[rows]) for rows, piece in pieces(planes, self._most(planes))]
-                _across(heat, axis).add_(torch.cat(maps).unflatten(0, (len(volumes), -1)))
-        return pair.as_given((heat / (len(axes) * area.view(-1, 1, 1, 1, 1))).flatten(0, 1))
+                coarse = [self._coarse(piece, targets[rows]) for rows, piece in pieces(planes, self._most(planes))]
+                _across(heat, axis).add_(self._distance.spread(torch.cat(coarse), planes).unflatten(0, (len(heat), -1)))
+        return pair.as_given(heat.flatten(0, 1) / len(axes))
 
-    def _read(self, prediction: Image, target: Image, data_range: DataRange, mask: Image | None) -> tuple[Pair, Slices]:
+    def _read(self, prediction: Image, target: Image, data_range: DataRange, mask: Image | None) -> tuple[Pair, Range]:
         pair = as_pair(prediction, target, mask, self.layout, self.spatial_dims)
-        # Reading a value back stalls an accelerator, so there only the first ranges are checked.
-        check = data_range is not None and not torch.compiler.is_compiling()
-        check = check and (pair.target.is_cpu or not self._has_checked_ranges)
-        with full_precision(pair.target.device):
-            slices = with_scale(pair, as_ranges(data_range, pair), check=check)
-        if check:
-            self._has_checked_ranges = True
-        return pair, slices
+        check_not_ambiguous(data_range, pair)
+        if given := stated(data_range) or self._range:
+            return pair, for_slices(given, pair)
+        return pair, self._range_of(pair)
 
     def _most(self, images: Tensor) -> int:
-        return self.chunk_size or images_within(self._networks.distance.chunk_pixels, images)
+        return self.chunk_size or images_within(self._distance.chunk_pixels, images)
 
-    def _align(self, slices: Slices) -> Aligned:
-        return align(slices, self._networks.grain, judging=self._judging)
+    def _compared(self, pair: Pair, data_range: Range, rows: slice, prediction: Tensor) -> Compared:
+        """Some of the slices. Their `prediction` is given, since indexing it would cost a gradient of the whole."""
+        target, mask = pair.target[rows], None if pair.mask is None else pair.mask[rows]
+        if mask is not None:  # whatever lies outside, even NaN, gets no further
+            prediction = prediction.where(mask > 0, target)
+        normalised = Normalisation.of(target, Range(_of_rows(data_range.low, rows), _of_rows(data_range.width, rows)))
+        prediction, target = normalised(prediction), normalised(target)
+        if self.denoise:
+            prediction, target = self._denoised(prediction, target)
+        return Compared(prediction if mask is None else target.lerp(prediction, mask**_MASK_POWER), target)
 
-    def _coarse(self, prediction: Tensor, target: Tensor) -> Tensor:
-        coarse = self._networks.distance(prediction, target)
-        return coarse / PROBE**2 if self._judging else coarse
-
-    def _mean(self, prediction: Tensor, target: Tensor) -> Tensor:
-        return self._coarse(prediction, target).mean((1, 2, 3))
-
-    def _heat(self, prediction: Tensor, target: Tensor) -> Tensor:
-        return self._networks.distance.spread(self._coarse(prediction, target), target)
-
-    def _of_slices(self, slices: Slices) -> Tensor:
+    def _of_slices(self, pair: Pair, data_range: Range) -> Tensor:
         def value(rows: slice, prediction: Tensor) -> Tensor:
-            aligned = self._align(slices.narrowed(rows, prediction))
-            return self._mean(aligned.prediction, aligned.target) / counted_area(aligned.body_share, aligned.mask_share)
+            return self._coarse(*self._compared(pair, data_range, rows, prediction)).mean((1, 2, 3))
 
-        return each_value(value, slices.prediction, self._most(slices.prediction))
+        return each_value(value, pair.prediction, self._most(pair.prediction))
 
-    def _volumes(self, slices: Slices, n_slices: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Aligned predictions and targets `(V, D, C, H, W)`, and each volume's counted area."""
-        # Grain and phase belong to each slice, so those are aligned first and the other planes are cut afterwards.
-        runs = pieces(slices.prediction, self._most(slices.prediction))
-        parts = zip(*(self._align(slices.narrowed(*run)) for run in runs), strict=True)
-        prediction, target, body_share, mask_share = (torch.cat(part).unflatten(0, (-1, n_slices)) for part in parts)
-        return prediction, target, counted_area(body_share.mean(1), mask_share.mean(1))
+    def _volumes(self, pair: Pair, data_range: Range) -> Compared:
+        """The compared images as volumes `(V, D, C, H, W)`, which have one slice each if `spatial_dims` is 2."""
+        # Noise and phase belong to each slice, so those come first and the other planes are cut afterwards.
+        runs = pieces(pair.prediction, self._most(pair.prediction))
+        parts = zip(*(self._compared(pair, data_range, *run) for run in runs), strict=True)
+        return Compared(*(torch.cat(part).unflatten(0, (math.prod(pair.items), -1)) for part in parts))
 
-    def _axes(self, n_slices: int) -> tuple[int, ...]:
-        return _PLANE_AXES if n_slices > 1 else _PLANE_AXES[:1]
+    def _axes(self, volumes: Tensor) -> tuple[int, ...]:
+        return _PLANE_AXES if volumes.shape[1] > 1 else _PLANE_AXES[:1]
 
     def _sampled(self, planes: Tensor) -> Tensor:
         """`slice_share` of planes `(V, n, C, H, W)`, evenly spaced, as `(V × sampled, C, H, W)`."""
@@ -198,14 +219,17 @@ class Comparison(nn.Module):
         return planes.flatten(0, 1)
 
     def _of_planes(self, planes: Tensor, targets: Tensor) -> Tensor:
-        return each_value(lambda rows, piece: self._mean(piece, targets[rows]), planes, self._most(planes))
+        def value(rows: slice, piece: Tensor) -> Tensor:
+            return self._coarse(piece, targets[rows]).mean((1, 2, 3))
 
-    def _of_volumes(self, slices: Slices, n_slices: int) -> Tensor:
-        volumes, wanted, area = self._volumes(slices, n_slices)
+        return each_value(value, planes, self._most(planes))
+
+    def _of_volumes(self, pair: Pair, data_range: Range) -> Tensor:
+        volumes, wanted = self._volumes(pair, data_range)
         by_plane = [
             self._of_planes(self._sampled(_across(volumes, axis)), self._sampled(_across(wanted, axis)))
-            for axis in self._axes(n_slices)
+            for axis in self._axes(volumes)
         ]
-        if not self._judging and self.slice_share < 1:  # training should meet every plane; a metric must repeat
+        if not self._is_metric and self.slice_share < 1:  # training should meet every plane; a metric must repeat
             self._sampling_phase = (self._sampling_phase + _GOLDEN) % 1
-        return torch.stack([values.view(len(volumes), -1).mean(1) for values in by_plane]).mean(0) / area
+        return torch.stack([values.view(len(volumes), -1).mean(1) for values in by_plane]).mean(0)

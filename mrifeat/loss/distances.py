@@ -1,30 +1,60 @@
-"""The two distances between aligned images. Each gives a coarse map `(N, 1, h, w)` of squared feature distances."""
+"""The two distances between normalised images. Each gives a coarse map `(N, 1, h, w)` of squared feature distances."""
 
 import math
+from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from mrifeat.encoder.folding import frozen
+from mrifeat.encoder.heads import N_FEATURES
 from mrifeat.encoder.model import Encoder
-from mrifeat.encoder.shipped import shipped_features
-from mrifeat.images.frame import from_coarse
+from mrifeat.images.filters import from_coarse
+from mrifeat.loss.dense import DenseFeatures
+from mrifeat.loss.normalisation import CONTRAST
 from mrifeat.patches.tissue import PATCH_SIZE
 
-_TISSUE_LEVEL = 0.6  # where bright tissue lies in the patches that an encoder is trained on, whose peak is 1
 
+class Distance(ABC):
+    """The mean squared difference of features, at each of some places.
 
-class DenseDistance:
-    """Between the features of the shipped residual block, of unit length at every fourth pixel."""
+    Attributes:
+        chunk_pixels: how many pixels have about 0.5 GB of activations.
+        factor: of the mean squared difference. The dense one keeps values below 10.
+    """
 
-    chunk_pixels = 2**21  # about 0.5 GB of activations
+    chunk_pixels: ClassVar[int]
+    factor: ClassVar[float]
 
-    def __init__(self) -> None:
-        self.features = shipped_features()
+    @abstractmethod
+    def features(self, images: Tensor) -> Tensor:
+        """`(N, h, w, features)`."""
+
+    @abstractmethod
+    def spread(self, coarse: Tensor, like: Tensor) -> Tensor:
+        """A coarse map at the resolution of the images `like`."""
 
     def __call__(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """A value for every 4×4 pixels."""
-        return self.features.distances(prediction, target)
+        """The coarse map. Only `prediction` gets a gradient."""
+        wanted = self.features(target.detach())
+        return (
+            self.factor * nn.functional.mse_loss(self.features(prediction), wanted, reduction="none").mean(3)[:, None]
+        )
+
+
+class DenseDistance(Distance):
+    """Between the features of a first residual block."""
+
+    chunk_pixels = 2**21
+    factor = 1 / 4
+
+    def __init__(self, network: DenseFeatures) -> None:
+        self.network = network
+
+    def features(self, images: Tensor) -> Tensor:
+        """One for every 4×4 pixels."""
+        return self.network(images)
 
     def spread(self, coarse: Tensor, like: Tensor) -> Tensor:
         """A coarse map at the resolution of the images `like`."""
@@ -53,22 +83,20 @@ def _sharing(size: int, like: Tensor) -> Tensor:
     return covers / covers.sum(1, keepdim=True)
 
 
-class PatchDistance:
+class PatchDistance(Distance):
     """Between the 128-d embeddings of overlapping patches that cover the image."""
 
     chunk_pixels = 2**19
+    factor = N_FEATURES  # so that it is the squared distance between unit vectors
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = frozen(encoder)
 
-    def _embedded(self, image: Tensor) -> Tensor:
-        tiles = _tiles(_TISSUE_LEVEL * image)
+    def features(self, images: Tensor) -> Tensor:
+        """One for each patch."""
+        tiles = _tiles(images / CONTRAST)  # an encoder is trained on patches with a peak of 1
         embedded: Tensor = self.encoder(tiles.flatten(0, 2))
         return embedded.view(*tiles.shape[:3], -1)
-
-    def __call__(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """A value for each patch."""
-        return (self._embedded(prediction) - self._embedded(target.detach())).square().sum(3)[:, None]
 
     def spread(self, coarse: Tensor, like: Tensor) -> Tensor:
         """For each pixel, the mean over the patches that cover it."""

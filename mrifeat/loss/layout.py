@@ -1,17 +1,16 @@
-"""The layouts in which hosts pass images, masks and ranges, converted once to a batch of slices."""
+"""The layouts in which hosts pass images and masks, converted once to a batch of slices."""
 
-import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mrifeat._core.devices import sent
 from mrifeat._core.errors import InputError, require
 
 Layout = Literal["channels", "real"] | None
 Image = Tensor | np.ndarray[Any, Any]
-DataRange = Tensor | np.ndarray[Any, Any] | float | None
 
 MIN_SIZE = 32
 _MANY_IMAGES = 128  # a bare stack with fewer is taken for a batch, whatever its shape
@@ -23,21 +22,38 @@ class Pair(NamedTuple):
     Attributes:
         mask: weights from 0 to 1, `(N, 1, H, W)`, or None.
         leading: the axes that N stands for.
-        n_slices: how many consecutive slices make a volume.
+        spatial_dims: 3 if the last of those runs across the slices of volumes.
         slices_last: the caller's volumes had their slices on the last axis.
+        complex_axis: where the caller's tensors, or a real view of them, hold real and imaginary parts.
     """
 
     prediction: Tensor
     target: Tensor
     mask: Tensor | None
     leading: tuple[int, ...]
-    n_slices: int
+    spatial_dims: int
     slices_last: bool
+    complex_axis: int | None
+
+    @property
+    def items(self) -> tuple[int, ...]:
+        """The axes along which there is a value for each image or volume."""
+        return self.leading[:-1] if self.spatial_dims == 3 else self.leading
+
+    @property
+    def n_slices(self) -> int:
+        """How many consecutive slices are of one scan: those of a volume, or along a second leading axis."""
+        return self.leading[-1] if self.spatial_dims == 3 or len(self.leading) > 1 else 1
 
     def as_given(self, maps: Tensor) -> Tensor:
         """Maps `(N, 1, H, W)` with the caller's axes."""
         maps = maps.reshape(*self.leading, *maps.shape[-2:])
         return maps.movedim(-3, -1) if self.slices_last else maps
+
+    def images_as_given(self, images: Tensor) -> Tensor:
+        """Slices `(N, C, H, W)` with the caller's axes."""
+        parts = [self.as_given(part) for part in images.split(1, 1)]
+        return parts[0] if self.complex_axis is None else torch.stack(parts, self.complex_axis)
 
 
 def as_tensor(value: Image | float) -> Tensor:
@@ -51,7 +67,8 @@ def as_tensor(value: Image | float) -> Tensor:
     return torch.from_numpy(np.array(array, kinds[not single], order="C"))
 
 
-def _describe(image: Tensor) -> str:
+def describe(image: Tensor) -> str:
+    """Its type and shape, for a message."""
     return f"{str(image.dtype).removeprefix('torch.')} {tuple(image.shape)}"
 
 
@@ -64,10 +81,10 @@ def _complex_axis(image: Tensor, layout: Layout, spatial_dims: int) -> int | Non
     candidates = sorted({axis for axis in (min(1, before_image), before_image) if axis >= 0 and image.shape[axis] == 2})
     if layout == "channels":
         if not candidates:
-            raise InputError(f"got {_describe(image)} with layout='channels': expected (B, 2, ...)")
+            raise InputError(f"got {describe(image)} with layout='channels': expected (B, 2, ...)")
         if len(candidates) > 1:
             raise InputError(
-                f"got {_describe(image)} with layout='channels', where axis {candidates[0]} or {candidates[1]} could "
+                f"got {describe(image)} with layout='channels', where axis {candidates[0]} or {candidates[1]} could "
                 "be real and imaginary: pass complex tensors, as from torch.complex(*x.unbind(axis))"
             )
         return candidates[0]
@@ -76,12 +93,12 @@ def _complex_axis(image: Tensor, layout: Layout, spatial_dims: int) -> int | Non
             return image.ndim - 1
         if image.ndim < 5 or image.shape[1] != 1:
             raise InputError(
-                f"got {_describe(image)}: pass torch.view_as_complex of it if the last axis is real and imaginary, "
+                f"got {describe(image)}: pass torch.view_as_complex of it if the last axis is real and imaginary, "
                 "or layout='real' if it holds two slices"
             )
     if image.ndim > spatial_dims + 1 and candidates:
         raise InputError(
-            f"got {_describe(image)}: pass layout='channels' if axis {candidates[0]} is real and imaginary, "
+            f"got {describe(image)}: pass layout='channels' if axis {candidates[0]} is real and imaginary, "
             "or layout='real' if it holds two real images"
         )
     return None
@@ -94,7 +111,8 @@ def _channels_last(image: Tensor, axis: int | None) -> Tensor:
     return image.unsqueeze(-1) if axis is None else image.movedim(axis, -1)
 
 
-def _check_match(prediction: Tensor, target: Tensor, spatial_dims: int) -> None:
+def check_match(prediction: Tensor, target: Tensor, spatial_dims: int) -> None:
+    """Refuse images of other shapes or kinds, or in the wrong order."""
     if target.requires_grad and not prediction.requires_grad and torch.is_grad_enabled():
         raise InputError(
             "only the second image needs a gradient, so this would train nothing: pass (prediction, target) in that "
@@ -107,7 +125,7 @@ def _check_match(prediction: Tensor, target: Tensor, spatial_dims: int) -> None:
         else:
             axes = "D, H, W" if spatial_dims == 3 else "H, W"
             remedy = f"pass images (..., {axes}) of the same shape, cropping or squeezing one to match"
-        raise InputError(f"got a prediction of {_describe(prediction)} and a target of {_describe(target)}: {remedy}")
+        raise InputError(f"got a prediction of {describe(prediction)} and a target of {describe(target)}: {remedy}")
 
 
 def _has_slices_last(shape: tuple[int, ...], spatial_dims: int) -> bool:
@@ -122,7 +140,7 @@ def _has_slices_last(shape: tuple[int, ...], spatial_dims: int) -> bool:
     return last < MIN_SIZE or first == second > last or 2 * last <= min(first, second)
 
 
-def _as_mask(mask: Image, shape: tuple[int, ...], axis: int | None, like: Tensor) -> Tensor:
+def as_mask(mask: Image, shape: tuple[int, ...], axis: int | None, like: Tensor) -> Tensor:
     """Weights of the images' own `shape`."""
     weights = as_tensor(mask).detach()
     if axis is not None and weights.ndim == len(shape) + 1:  # it has the axis of real and imaginary parts too
@@ -134,14 +152,14 @@ def _as_mask(mask: Image, shape: tuple[int, ...], axis: int | None, like: Tensor
     # (B, H, W) beside (B, 1, H, W) can only mean one for each image.
     same_images = [size for size in sizes if size != 1] == [size for size in shape if size != 1]
     if weights.is_complex() or not (fits or same_images):
-        raise InputError(f"got a mask of {_describe(weights)}: pass booleans or weights that broadcast to {shape}")
-    return (weights if fits else weights.reshape(shape)).to(like).clamp(0, 1).expand(shape)
+        raise InputError(f"got a mask of {describe(weights)}: pass booleans or weights that broadcast to {shape}")
+    return sent(weights if fits else weights.reshape(shape), like.device).to(like.dtype).clamp(0, 1).expand(shape)
 
 
 def as_pair(prediction: Image, target: Image, mask: Image | None, layout: Layout, spatial_dims: int) -> Pair:
     """Check that the images match, and convert them to float32 slices (float64 if the prediction is)."""
     prediction, target = as_tensor(prediction), as_tensor(target)
-    _check_match(prediction, target, spatial_dims)
+    check_match(prediction, target, spatial_dims)
     axis = None if prediction.is_complex() else _complex_axis(prediction, layout, spatial_dims)
     first, second = _channels_last(prediction, axis), _channels_last(target.detach(), axis)
     first = first.to(torch.float64 if first.dtype == torch.float64 else torch.float32)
@@ -149,35 +167,21 @@ def as_pair(prediction: Image, target: Image, mask: Image | None, layout: Layout
     slices_last = _has_slices_last(shape, spatial_dims)
     if slices_last and spatial_dims == 2:
         raise InputError(
-            f"got {_describe(prediction)}, which looks like a volume with its slices on the last axis: use "
+            f"got {describe(prediction)}, which looks like a volume with its slices on the last axis: use "
             "spatial_dims=3 or move that axis before H and W. If these are separate images, pass (B, 1, H, W)"
         )
 
     *leading, height, width = (*shape[:-3], shape[-1], *shape[-3:-1]) if slices_last else shape
     if min(height, width) < MIN_SIZE or first.numel() == 0:
-        raise InputError(f"got {_describe(prediction)}: pass at least one image of at least {MIN_SIZE}×{MIN_SIZE}")
+        raise InputError(f"got {describe(prediction)}: pass at least one image of at least {MIN_SIZE}×{MIN_SIZE}")
 
     def as_slices(images: Tensor) -> Tensor:
         images = images.movedim(-2, -4) if slices_last else images
         return images.movedim(-1, -3).reshape(-1, images.shape[-1], height, width)
 
-    weights = None if mask is None else as_slices(_as_mask(mask, shape, axis, first)[..., None])
-    n_slices = leading[-1] if spatial_dims == 3 or len(leading) > 1 else 1
-    return Pair(as_slices(first), as_slices(second.to(first)), weights, tuple(leading), n_slices, slices_last)
-
-
-def as_ranges(data_range: DataRange, pair: Pair) -> Tensor:
-    """One range for each slice, `(N, 1, 1, 1)`, with 0 where there is none. `(B,)` spreads along the first axis."""
-    if data_range is None or isinstance(data_range, int | float):
-        if data_range is not None and not 0 <= data_range < math.inf:
-            raise InputError(f"got data_range={data_range}: pass the volume's peak magnitude")
-        return pair.target.new_full((len(pair.target), 1, 1, 1), data_range or 0)
-    ranges = as_tensor(data_range).detach()
-    # As many values as some first axes of the images hold, in the same arrangement.
-    sizes = [size for size in ranges.shape if size != 1]
-    if ranges.is_complex() or sizes != [size for size in pair.leading if size != 1][: len(sizes)]:
-        raise InputError(
-            f"got a data_range of {_describe(ranges)} for images with leading axes {pair.leading}: "
-            "pass one real number, or one for each item of the batch"
-        )
-    return ranges.to(pair.target).reshape(-1, 1).expand(-1, len(pair.target) // ranges.numel()).reshape(-1, 1, 1, 1)
+    second, weights = second.to(first), None
+    if mask is not None:
+        weights = as_mask(mask, shape, axis, first)[..., None]
+        second, weights = second.where(second.isfinite() | (weights > 0), 0), as_slices(weights)
+    complex_axis = -1 if prediction.is_complex() else axis
+    return Pair(as_slices(first), as_slices(second), weights, tuple(leading), spatial_dims, slices_last, complex_axis)

@@ -8,29 +8,56 @@ from torch import Tensor
 from mrifeat._core.devices import full_precision
 from mrifeat._core.paths import PathLike
 from mrifeat.encoder.model import Encoder
-from mrifeat.images.filters import magnitude
-from mrifeat.images.frame import frame_of
-from mrifeat.loss.alignment import Slices
+from mrifeat.images.filters import blur, magnitude
+from mrifeat.images.frame import frame_of, measure, scale_of
 from mrifeat.loss.chunks import pieces
-from mrifeat.loss.comparison import Comparison, Reduction
-from mrifeat.loss.layout import DataRange, Image, Layout, Pair
+from mrifeat.loss.comparison import Compared, Comparison, Reduction
+from mrifeat.loss.dense import unit
+from mrifeat.loss.layout import Image, Layout, Pair
+from mrifeat.loss.normalisation import Range, range_of
+from mrifeat.loss.ranges import DataRange
 from mrifeat.loss.spots import spot_map
+
+# These were tuned on the agreement with other metrics in `benchmarks/rankings.py`, on brains and knees.
+_TOLERANCE = 2.0  # deviations of the reference's noise: a larger error is no noise, wherever it lies
+_NOISE_FORGIVEN = 0.8  # the rest makes any further noise cost something
+_FLOOR, _FLOOR_SMOOTHING = 6.0, 2.0  # in those deviations, the highest noise floor of a few coils; and in pixels
+_BANDS, _WINDOW = (1.0, 2.0, 4.0), 6.0  # the Gaussians that part the scales of detail, and that say what is local
+_NO_DETAIL = 1e-4  # the power in a band below which there is nothing to lose
+_SHADING, _SHADING_FORGIVEN = 8.0, 0.5  # an error smoother than this Gaussian is hard to see, and counts half
+_SATURATION = 0.2  # of the distance for added structure, so that noise which leaves an image readable beats a blank
+
+
+def _lost_detail(reference: Tensor, error: Tensor) -> Tensor:
+    """The part of `error` that takes the reference's own detail away, by a local regression in each band.
+
+    Noise is independent of the reference, so unlike any rectified feature this cannot take it for lost texture.
+    """
+    lost = torch.zeros_like(error)
+    for sigma in _BANDS:
+        coarser, coarser_error = blur(reference, sigma), blur(error, sigma)
+        detail, change = reference - coarser, error - coarser_error
+        covariance, power = (blur((detail * own).sum(1, keepdim=True), _WINDOW) for own in (change, detail))
+        lost = lost + detail * (covariance / (power + _NO_DETAIL)).clamp(-1, 0)
+        reference, error = coarser, coarser_error
+    return lost
 
 
 class FeatureDistance(Comparison):
     """A phase-aware feature distance for judging a prediction against a reference. It is 0 for equal images.
 
-    The error is forgiven what could be the reference's grain, and the rest is measured by how far it moves the features
-    of the reference without grain. Imitating noise earns nothing. It takes the same inputs as `PerceptualLoss`.
+    The error is forgiven what could be the reference's noise. The rest is split into lost detail and added structure,
+    and each is measured by how far it moves the denoised reference's features, so imitating noise earns nothing. It
+    takes the same inputs as `PerceptualLoss`, but with no `data_range` each image or volume has its own.
 
     Args:
-        encoder: an encoder, its file or its run's folder, for the grain that it learnt. None needs no download.
+        encoder: an encoder, its file or its run's folder, whose features to compare. None takes the shipped ones.
         layout: as for `PerceptualLoss`.
         reduction: over the images. By default each keeps its own value.
         settings: `PerceptualLoss`'s other arguments. A `slice_share` takes the same planes in every call.
     """
 
-    _judging = True
+    _is_metric = True
 
     def __init__(
         self,
@@ -40,6 +67,36 @@ class FeatureDistance(Comparison):
         **settings: Any,
     ) -> None:
         super().__init__(encoder, layout, reduction, **settings)
+
+    def _range_of(self, pair: Pair) -> Range:
+        """A score must not depend on its batch. What is invented in an empty reference is seen at its own range."""
+        low, width = range_of(pair.target, pair.n_slices)
+        error = (pair.prediction.detach() - pair.target).nan_to_num(0, 0, 0)
+        invented = magnitude(error) if error.shape[1] == 2 else error.abs()
+        peaks = invented.reshape(-1, pair.n_slices * invented[0].numel()).amax(1).repeat_interleave(pair.n_slices)
+        return Range(low, torch.where(torch.as_tensor(width) == 0, peaks.view(-1, 1, 1, 1), width))
+
+    def _denoised(self, prediction: Tensor, target: Tensor) -> Compared:
+        denoiser, error = self._denoisers[target.shape[1] - 1], prediction - target
+        reference, noise = denoiser.split(target)
+        limit = _TOLERANCE * noise.variance.sqrt()
+        forgiven = noise.shares * limit * torch.tanh(denoiser.coefficients(error) / limit)
+        error = error - _NOISE_FORGIVEN * denoiser.image_of(forgiven, error)
+        if target.shape[1] == 1:  # noise lifts a dark magnitude, and a prediction that lacks this floor is not wrong
+            floor = _FLOOR * (target - reference).square().mean((2, 3), keepdim=True).sqrt() + 1e-4
+            is_dark = 1 / (1 + (reference / floor) ** 8)
+            error = error - is_dark * blur(error, _FLOOR_SMOOTHING).clamp(max=0).maximum(-floor)
+        return Compared(reference + error, reference)
+
+    def _coarse(self, prediction: Tensor, target: Tensor) -> Tensor:
+        lost = _lost_detail(target, prediction - target)
+        added = prediction - target - lost
+        added = added - _SHADING_FORGIVEN * blur(added, _SHADING)
+        wanted = unit(self._distance.features(target))
+        of_lost, of_added = (
+            (unit(self._distance.features(target + own)) - wanted).square().sum(3)[:, None] for own in (lost, added)
+        )
+        return of_lost + of_added / (1 + of_added / _SATURATION)
 
     @torch.no_grad()
     def spots(
@@ -77,16 +134,16 @@ class FeatureDistance(Comparison):
         read = self._read(prediction, target, data_range, mask)
         return self._value(*read), self._spots(*read)
 
-    def _spots(self, pair: Pair, slices: Slices) -> Tensor:
-        maps = []
+    def _spots(self, pair: Pair, data_range: Range) -> Tensor:
+        maps, widths = [], data_range.width * pair.target.new_ones((len(pair.target), 1, 1, 1))
         with full_precision(pair.target.device):
+            levels = measure(pair.target)
+            scale = scale_of(levels, widths, pair.n_slices)
             # The usual error is judged on the whole image, whatever the mask.
             for rows, prediction in pieces(pair.prediction, self._most(pair.prediction)):
-                piece = slices.narrowed(rows, prediction if pair.mask is None else prediction.nan_to_num(0, 0, 0))
-                first, second = (
-                    magnitude(own) if own.shape[1] == 2 else own for own in (piece.prediction, piece.target)
-                )
-                frame = frame_of(second, piece.levels, piece.scale)
+                images = prediction if pair.mask is None else prediction.nan_to_num(0, 0, 0), pair.target[rows]
+                first, second = (magnitude(own) if own.shape[1] == 2 else own for own in images)
+                frame = frame_of(second, type(levels)(*(own[rows] for own in levels)), scale[rows])
                 scores = spot_map(frame(first), frame(second), frame.body)
-                maps.append(scores if piece.mask is None else scores * (piece.mask > 0))
+                maps.append(scores if pair.mask is None else scores * (pair.mask[rows] > 0))
         return pair.as_given(torch.cat(maps))

@@ -12,8 +12,7 @@ and by a factor that grows near edges.
 import torch
 from torch import Tensor, nn
 
-from mrifeat.images.filters import blur
-from mrifeat.images.frame import CELL, from_coarse
+from mrifeat.images.filters import CELL, blur, from_coarse
 
 SUSPECT = 10.0  # few slices with only ordinary errors reach this
 _BLOBS = (1.2, 2.2, 3.6)  # the Gaussians' deviations, for lesions of 3 to 12 pixels

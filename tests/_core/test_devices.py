@@ -1,6 +1,5 @@
 """Device placement. `meta` catches a tensor left on the CPU without needing a GPU."""
 
-import contextlib
 import copy
 import json
 
@@ -9,7 +8,7 @@ import torch
 
 import mrifeat
 from mrifeat import Encoder, MemoryBank, PerceptualLoss, Selection, collect_patches, load_recipe
-from mrifeat._core import devices, loop
+from mrifeat._core import loop
 from mrifeat._core.devices import fast_dtype
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
@@ -68,7 +67,7 @@ def test_the_loss_on_cuda_agrees_and_never_synchronises(encoder, mode):
     loss, pair = PerceptualLoss(encoder, mode=mode), (images(2, 128, 1), images(2, 128))
     expected = float(loss(*pair, 1.0))
     loss, (prediction, target) = loss.cuda(), (image.cuda() for image in pair)
-    loss(prediction, target, 1.0)  # the first call copies the weights and checks the range
+    loss(prediction, target, 1.0)  # the first call copies the weights
     torch.cuda.set_sync_debug_mode("error")
     try:
         value = loss(prediction.requires_grad_(), target, 1.0)
@@ -92,14 +91,6 @@ def test_workflows_on_cuda(run, root, tmp_path):
     assert train([root], tmp_path / "recon", encoder=run, steps=3)["device"] == "cuda"
     apply(tmp_path / "recon", [root], tmp_path / "out")
     assert mrifeat.score(run, tmp_path / "out", root).overall("out")["nrmse"] < 0.5
-
-
-def test_tf32_is_off_only_inside_the_block(monkeypatch):
-    monkeypatch.setattr(devices, "autocast", lambda *_: contextlib.nullcontext())
-    before = torch.backends.cudnn.conv.fp32_precision
-    with devices.full_precision(torch.device("cuda")):
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee" != before
-    assert (torch.backends.cudnn.conv.fp32_precision, torch.backends.cudnn.allow_tf32) == (before, True)
 
 
 def test_seeding_reaches_every_gpu_in_use_and_leaves_its_state(monkeypatch):

@@ -105,7 +105,7 @@ def test_bfloat16_gives_float32s_gradient(patches, encoder):
 def test_the_loss_falls(adapt):
     losses = []
     adapt(
-        config=load_recipe("paper", batch_size=9, epochs=12, blends=2, grain_steps=0),
+        config=load_recipe("paper", batch_size=9, epochs=12, blends=2),
         progress=lambda *step: losses.append(step[2]),
     )
     assert sum(losses[-3:]) < sum(losses[:3])

@@ -8,12 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
-from benchmarks.distillation import early_weights
 from mrifeat import Encoder, atomic
 from mrifeat._core.storage import Format
-from mrifeat.encoder.dense import DenseFeatures
 from mrifeat.encoder.model import FORMAT, Architecture, Provenance
 from mrifeat.images.filters import to_channels
+from mrifeat.loss.dense import DenseFeatures
 
 from factories import images
 
@@ -129,8 +128,7 @@ def test_the_stored_preprocessing_is_what_is_applied(encoder, tmp_path):
 def test_the_dense_features_are_the_trunks_own(encoder, shape, channels):
     both = to_channels(images(1, shape)) * (torch.arange(2) < channels)[:, None, None]
     with torch.no_grad():
-        stem = torch.nn.MaxPool2d(4, 2, 1, ceil_mode=True)(encoder.trunk.bn1(encoder.trunk.conv1(both)).relu())
-        expected = torch.nn.functional.normalize(encoder.trunk.layer1[0](stem)).permute(0, 2, 3, 1)
-    torch.testing.assert_close(
-        DenseFeatures(early_weights(encoder.trunk))(both[:, :channels]), expected, atol=1e-4, rtol=0
-    )
+        padded = torch.nn.functional.pad(both, (4, 4 + -shape[1] % 4, 4, 4 + -shape[0] % 4))
+        stem = encoder.trunk.bn1(encoder.trunk.conv1(padded)).relu()[:, :, 1:-1, 1:-1]
+        expected = encoder.trunk.layer1[0](torch.nn.MaxPool2d(4, 2)(stem)).permute(0, 2, 3, 1)
+    torch.testing.assert_close(DenseFeatures.of_trunk(encoder.trunk)(both[:, :channels]), expected, atol=1e-4, rtol=0)

@@ -23,7 +23,6 @@ def test_evaluate_leaves_out_the_training_subjects(cli, run, root):
     assert "Left out 3 subject(s)" in result.err
     assert record["references"]["pca"]["mean"] < record["references"]["mean_patch"]["mean"]
     metrics = record["encoders"]["encoder.safetensors"]
-    assert min(metrics[key]["mean"] for key in ("dense_detail", "dense_aliasing", "patch_detail")) > 1
     assert metrics["recall_gain"]["mean"] == 1
     assert {"decoder_nrmse", "ridge_nrmse", "e2", "roughness", "neighbour_ssim", "neighbour_acquisition"} <= set(
         metrics

@@ -9,19 +9,15 @@ from sklearn.linear_model import Ridge
 
 from mrifeat import Selection, collect_patches
 from mrifeat.adaptation.objective import contrastive_loss
-from mrifeat.encoder.shipped import shipped_filter
 from mrifeat.evaluation.bench import Bench
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
 from mrifeat.evaluation.neighbours import pixel_features, probe_hits
 from mrifeat.evaluation.recall import CHANGES, found_again, perturb
-from mrifeat.evaluation.selectivity import Trials
-from mrifeat.images.filters import blur
-from mrifeat.loss.distances import DenseDistance
 from mrifeat.patches.neighbours import nearest_of_others
 
-from factories import grain, head, images, relative_error
+from factories import images, relative_error
 
 
 def unit(count, seed=0):
@@ -91,19 +87,6 @@ def test_roughness():
     plane = torch.arange(5.0)[:, None] + 2 * torch.arange(5.0)
     assert roughness(plane) == 0
     assert roughness(plane + torch.arange(5) % 2) == 1
-
-
-def test_selectivity_rewards_ignoring_grain_and_not_ignoring_everything():
-    truth = head(4, 90)
-    trials = Trials(truth + grain(truth, 0.03))
-
-    def ratio(clean):
-        responses = trials.responses(clean, DenseDistance())
-        return responses["detail"].mean() / responses["grain"].mean()
-
-    filtered = ratio(shipped_filter())
-    assert filtered > 2 * ratio(lambda images, body: (images, None))
-    assert filtered > ratio(lambda images, body: (blur(images, 4), None))
 
 
 def test_the_linear_probe_never_sees_the_subject_that_it_scores():

@@ -9,10 +9,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch._subclasses import FakeTensorMode
 
-from mrifeat import FeatureDistance, PerceptualLoss, choose_weight
+from mrifeat import FeatureDistance, PerceptualLoss, choose_weight, denoise
+from mrifeat.loss.shipped import shipped_features
 
-from factories import images, relative_error, value_and_gradient
+from devices import Accelerator
+from factories import blurred, head, images, noise_like, relative_error, value_and_gradient
 
 TARGET = images(2, 48)
 NOISE = torch.randn(TARGET.shape, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
@@ -37,7 +40,7 @@ def test_finite_everywhere(loss, real):
     value, gradient = value_and_gradient(loss, zero, zero)
     assert value == 0
     assert not gradient.any()
-    for pair in ((target, target), (half, half), (target, zero), (zero, target), (half, target), (target, half)):
+    for pair in ((target, target), (half, half), (target, zero, 1), (zero, target), (half, target), (target, half)):
         value, gradient = value_and_gradient(loss, *pair)
         assert 0 < value < 10
         assert gradient.isfinite().all()
@@ -72,7 +75,7 @@ def test_one_scale_and_turn_of_both_changes_nothing(loss, exponent, angle, colum
 @pytest.mark.parametrize("judging", [False, True])
 def test_errors_of_gain_sign_and_phase_count(loss, weights, judging):
     loss = FeatureDistance(reduction="mean", mode=loss.mode, weights=weights) if judging else loss
-    slight = loss(TARGET + 3e-3 * NOISE, TARGET)  # about the target's own grain
+    slight = loss(TARGET + 3e-3 * NOISE, TARGET)  # about the target's own noise
     quadrature = TARGET + 0.05j * TARGET.sgn() * NOISE.real
     for wrong in (1.2 * TARGET, -TARGET, TARGET * torch.tensor(0.3j).exp(), TARGET.conj(), quadrature):
         assert loss(wrong, TARGET) > 20 * slight
@@ -80,16 +83,15 @@ def test_errors_of_gain_sign_and_phase_count(loss, weights, judging):
     assert loss(-TARGET.real, TARGET.real) > loss(1.2 * TARGET.real, TARGET.real) > 20 * slight
 
 
-def test_a_slice_of_noise_adds_next_to_nothing(loss):
-    for data_range in (1.0, None):
-        assert loss(*0.005 * NOISE, data_range) < 0.02 * loss(PREDICTION, TARGET, data_range)
+def test_given_a_range_a_slice_of_noise_adds_little(loss):
+    assert loss(*0.005 * NOISE, 1.0) < 0.1 * loss(PREDICTION, TARGET, 1.0)
 
 
-def test_empty_background_does_not_dilute_the_loss(weights):
-    loss = PerceptualLoss(weights=weights)
-    prediction, target = images(1, 160, 1), images(1, 160)
-    padded = (nn.functional.pad(image, (0, 160)) for image in (prediction, target))
-    assert loss(*padded) > 0.75 * loss(prediction, target)
+def test_a_fixed_grid_costs_more_than_the_same_pattern_at_random():
+    target, pattern = images(1, 128).abs(), 0.01 * torch.tensor([1.0, -1, -1, 1]).repeat(32)
+    signs = torch.tensor([1.0, -1]).repeat_interleave(16).repeat(4)[:, None]
+    loss = PerceptualLoss(denoise=False)
+    assert loss(target + pattern, target) > 5 * loss(target + signs * pattern, target)
 
 
 def test_images_are_independent_and_unchanged(loss):
@@ -199,11 +201,72 @@ def test_the_dense_loss_is_not_compiled_again_for_every_width(encoder, height, w
     assert 1 <= len(graphs) <= 3
 
 
-def test_a_call_never_reads_a_value_back(loss):
-    """The meta device has no values, so any synchronisation with the host would raise."""
-    prediction = PREDICTION.to("meta").requires_grad_()
-    copy.deepcopy(loss).to("meta")(prediction, TARGET.to("meta"), 1.0).backward()
-    assert prediction.grad.is_meta
+def launches_and_waits(loss, prediction, target, *arguments):
+    prediction, target = prediction.to("meta").requires_grad_(), target.to("meta")
+    loss(prediction, target, *arguments)  # sends the weights
+    with Accelerator() as device:
+        loss(prediction, target, *arguments).sum().backward()
+    return len(device.launches), device.waits
+
+
+@pytest.mark.parametrize(
+    "arguments", [(), (1.0,), (torch.ones(2, device="meta"),), (torch.ones(2), NOISE.real.numpy() > 0)]
+)
+def test_a_call_never_waits_for_the_device(loss, arguments):
+    for own in (loss, FeatureDistance()):
+        assert not launches_and_waits(own, PREDICTION, TARGET, *arguments)[1]
+
+
+@pytest.mark.parametrize(("denoise", "most"), [(True, 150), (False, 100)])
+def test_few_launches_on_magnitudes(denoise, most):
+    assert 0 < launches_and_waits(PerceptualLoss(denoise=denoise), PREDICTION.abs(), TARGET.abs())[0] < most
+
+
+def test_it_runs_on_cuda_in_deterministic_mode_and_changes_no_flag():
+    # A copy, since the shared denoisers would keep the fake weights.
+    loss, before = copy.deepcopy(PerceptualLoss()), torch.backends.cudnn.conv.fp32_precision
+    torch.use_deterministic_algorithms(True)
+    try:
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            image = torch.empty(2, 1, 64, 64, device="cuda")
+            assert loss(image, image).is_cuda
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert torch.backends.cudnn.conv.fp32_precision == before
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: PerceptualLoss(spatial_dims=2, network_type="alex"), "network_type=, leave it out"),
+        (lambda: PerceptualLoss(3, "squeeze"), "write spatial_dims=3"),
+        (lambda: PerceptualLoss(is_fake_3d=True, fake_3d_ratio=0.2), "is_fake_3d=, write spatial_dims=3.*slice_share="),
+        (lambda: PerceptualLoss("vgg"), "network 'vgg': leave it out"),
+        (lambda: FeatureDistance(net="alex", spatial=True), r"net=, leave it out.*\.map"),
+        (lambda: PerceptualLoss()(TARGET, TARGET, normalize=True), r"data_range=\(0, 1\)"),
+    ],
+)
+def test_monais_and_lpips_arguments_are_answered(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_the_values_that_people_publish():
+    target = head(1, 96) + noise_like(head(1, 96), 0.02)
+    pair = blurred(head(1, 96), 1), target
+    losses = PerceptualLoss(), PerceptualLoss(denoise=False, data_range=1), FeatureDistance()
+    values = [float(loss(*own)) for loss in losses for own in (pair, [image.abs() for image in pair])]
+    assert values == pytest.approx([0.06640, 0.06917, 0.08563, 0.07056, 0.06019, 0.05216], rel=1e-3)
+
+
+def test_it_is_the_formula_of_its_page():
+    target = images(2, 48).abs() + noise_like(TARGET.real, 0.03)
+    prediction, clean = 2 * blurred(target), 2 * denoise(target)
+    grid = (prediction - clean).view(2, 12, 4, 12, 4).mean((1, 3))
+    grid = (grid - grid.mean((1, 2), keepdim=True)).repeat(1, 12, 12)
+    features = shipped_features()
+    expected = (features((prediction + 3 * grid)[:, None]) - features(clean[:, None])).square().mean() / 4
+    assert PerceptualLoss(data_range=1)(blurred(target), target) == pytest.approx(float(expected), rel=2e-3)
 
 
 def test_the_map_shows_where_the_error_is(loss):

@@ -5,7 +5,7 @@ import torch
 
 from mrifeat import FeatureDistance, PerceptualLoss
 
-from factories import blurred, grain, head, images, relative_error, value_and_gradient
+from factories import blurred, head, images, noise_like, relative_error, value_and_gradient
 
 TARGET = images(2, 64)[:, None]
 PREDICTION = blurred(TARGET)
@@ -19,7 +19,17 @@ def test_only_the_masks_region_counts_and_gets_gradient(make):
     assert gradient[..., MASK].all()
     assert not gradient[..., ~MASK].any()
     assert make()(torch.where(MASK, PREDICTION, torch.nan), TARGET, mask=MASK) == value
-    assert value == pytest.approx(float(make()(PREDICTION, TARGET)), rel=0.5)  # a mean over the region
+    assert value == pytest.approx(float(make()(PREDICTION, TARGET) * MASK.float().mean()), rel=0.5)
+    assert make()(PREDICTION, TARGET.where(MASK, torch.nan), mask=MASK).isfinite()
+
+
+@pytest.mark.parametrize("side", [1, 2, 8, 32])
+def test_a_mask_never_amplifies(side):
+    mask = torch.zeros(64, 64)
+    mask[20 : 20 + side, 20 : 20 + side] = 1
+    whole, masked = (value_and_gradient(PerceptualLoss(), PREDICTION, TARGET, mask=own) for own in (None, mask))
+    assert masked[0] < whole[0]
+    assert masked[1].abs().max() < 1.2 * whole[1].abs().max()
 
 
 def test_full_empty_and_weighted_masks(make):
@@ -38,11 +48,11 @@ def test_full_empty_and_weighted_masks(make):
 
 def test_masks_broadcast_over_leading_axes_in_every_layout(make):
     each = torch.stack([MASK, MASK.T])
-    alone = torch.stack([make()(*pair, mask=mask) for *pair, mask in zip(PREDICTION, TARGET, each, strict=True)])
+    alone = torch.stack([make()(*pair, 1, mask) for *pair, mask in zip(PREDICTION, TARGET, each, strict=True)])
     for mask in (each, each[:, None], each.numpy().astype("u1")):
-        torch.testing.assert_close(make(reduction="none")(PREDICTION, TARGET, mask=mask)[:, 0], alone)
+        torch.testing.assert_close(make(reduction="none")(PREDICTION, TARGET, 1, mask)[:, 0], alone)
     channels = [torch.view_as_real(image[:, 0]).movedim(-1, 1) for image in (PREDICTION, TARGET)]
-    torch.testing.assert_close(make(reduction="none", layout="channels")(*channels, mask=each[:, None]), alone)
+    torch.testing.assert_close(make(reduction="none", layout="channels")(*channels, 1, each[:, None]), alone)
     with pytest.raises(ValueError, match=r"mask of bool \(64, 60\)"):
         make()(PREDICTION, TARGET, mask=MASK[:, :60])
 
@@ -71,12 +81,13 @@ def test_flicker_between_slices_counts_only_in_3d(make):
 def test_volumes_are_independent_and_take_masks_channels_and_maps(make):
     loss, target = make(spatial_dims=3, reduction="none"), torch.cat([VOLUME, 50 * VOLUME.flip(3)])
     prediction, mask = blurred(target), torch.arange(12)[:, None, None] < 6
-    values, gradient = value_and_gradient(loss, prediction, target, mask=mask)
-    torch.testing.assert_close(values[1], loss(prediction[1], target[1], mask=mask))
+    ranges = torch.tensor([1, 50])
+    values, gradient = value_and_gradient(loss, prediction, target, ranges, mask=mask)
+    torch.testing.assert_close(values[1], loss(prediction[1], target[1], 50, mask=mask))
     assert gradient[:, :, :6].any()
     assert not gradient[:, :, 6:].any()
     channels = [torch.view_as_real(image[:, 0]).movedim(-1, 1) for image in (prediction, target)]
-    torch.testing.assert_close(make(spatial_dims=3, layout="channels")(*channels, mask=mask), values.mean())
+    torch.testing.assert_close(make(spatial_dims=3, layout="channels")(*channels, ranges, mask), values.mean())
     heat = loss.map(prediction.movedim(2, -1), target.movedim(2, -1))
     assert heat.shape == (2, 1, 48, 40, 12)
     torch.testing.assert_close(heat.mean((2, 3, 4)), loss(prediction, target), rtol=0.05, atol=0)
@@ -84,7 +95,7 @@ def test_volumes_are_independent_and_take_masks_channels_and_maps(make):
 
 def test_a_sampled_share_follows_its_seed_and_averages_to_the_whole():
     def calls(loss, count):
-        return torch.stack([loss(VOLUME + grain(VOLUME, 0.05), VOLUME).mean() for _ in range(count)])
+        return torch.stack([loss(VOLUME + noise_like(VOLUME, 0.05), VOLUME).mean() for _ in range(count)])
 
     first, again, other = (calls(PerceptualLoss(spatial_dims=3, slice_share=0.25, seed=seed), 8) for seed in (0, 0, 1))
     assert torch.equal(first, again)

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from mrifeat import FeatureDistance, to_image, to_kspace
 from mrifeat.loss.spots import SUSPECT
 
-from factories import blurred, grain, head
+from factories import blurred, head, noise_like
 
 TRUTH = head(1, 160, coarseness=5)[0]
-TARGET = TRUTH + grain(TRUTH, 0.01)
+TARGET = TRUTH + noise_like(TRUTH, 0.01)
 COLUMNS = torch.arange(160)
 OUTPUTS = {
-    "blurred": blurred(TRUTH, 1) + grain(TRUTH, 0.01, 1),
+    "blurred": blurred(TRUTH, 1) + noise_like(TRUTH, 0.01, 1),
     "aliased": to_image(to_kspace(TARGET) * ((COLUMNS % 3 == 0) | ((COLUMNS - 80).abs() < 14))),
 }
 spots = FeatureDistance().spots
@@ -28,7 +28,7 @@ def test_the_peak_is_on_a_lesion_that_was_lost_or_invented(kind, row, column, ra
 
 
 def test_equal_images_rounding_and_a_zeroed_background_have_no_spots():
-    noisy = (TRUTH + grain(TRUTH, 0.03)).abs()
+    noisy = (TRUTH + noise_like(TRUTH, 0.03)).abs()
     assert not spots(noisy, noisy).any()
     assert not spots(0 * noisy, 0 * noisy).any()
     assert spots(noisy * (1 + 1e-6), noisy).max() < 0.1
@@ -47,5 +47,5 @@ def test_shapes_scales_and_masks():
 def test_a_targets_noise_floor_does_not_make_dark_tissue_a_spot():
     truth = head(1, 160).abs()
     truth[:, 76:84, 76:84] = 0
-    prediction, distance = truth + grain(truth, 0.01), FeatureDistance()
+    prediction, distance = truth + noise_like(truth, 0.01), FeatureDistance()
     assert distance.spots(prediction, (truth.square() + 0.1**2).sqrt()).max() < 7

@@ -11,9 +11,9 @@ from factories import phantom, write_scan
 def test_probe_then_label(cli, run, encoder, tmp_path):
     rows = ["Site labels", "File;Label", "lost.h5;fine"]
     for seed in range(8):
-        name, grain = (("=fine", 1.0), ("coarse", 6.0))[seed % 2]
+        name, coarseness = (("=fine", 1.0), ("coarse", 6.0))[seed % 2]
         folder = tmp_path / ("source" if seed < 4 else "target")
-        write_scan(folder / f"{seed}.h5", phantom(1, (150, 150), seed, grain), coils=1, seed=seed)
+        write_scan(folder / f"{seed}.h5", phantom(1, (150, 150), seed, coarseness), coils=1, seed=seed)
         rows.append(f"{seed}.h5;{name}")
     (tmp_path / "labels.csv").write_text("\n".join(rows))
     arguments = "probe", run, "--source", "source", "--target", "target", "--seeds", 2
@@ -62,7 +62,7 @@ def test_a_scan_unlike_the_training_data_is_flagged(encoder, tmp_path):
         path = tmp_path / ("source", "target", "new")[min(seed // 5, 2)] / f"{seed}.h5"
         write_scan(path, phantom(3, (150, 150), seed), coils=1, seed=seed, acquisition=("T1", "T2")[seed % 2])
     stripes = np.cos(np.arange(150) / 2) > 0
-    write_scan(tmp_path / "new/z.h5", phantom(1, (150, 150), grain=30) * stripes, coils=1, seed=99)
+    write_scan(tmp_path / "new/z.h5", phantom(1, (150, 150), coarseness=30) * stripes, coils=1, seed=99)
     probe_scans(encoder, tmp_path / "source", tmp_path / "target", seeds=1, out=tmp_path / "out")
     predictions = label_scans(encoder, tmp_path / "out/probe.safetensors", tmp_path / "new")
     assert [prediction.unfamiliar for prediction in predictions] == [False, False, True]

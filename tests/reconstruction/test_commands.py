@@ -45,7 +45,7 @@ def read(path):
 
 def test_from_scans_to_a_table_of_l1_against_perceptual(command, cli, trained, root, run):
     result = command("train", "--data", root, "--out", "more", "--init", trained, "--encoder", run, "--steps", 2)
-    assert "with weight" in result.out
+    assert "balanced at every step" in result.out
     assert "validation at step 2: NRMSE" in result.out
     for name, network in (("zero", "zero-filled"), ("l1", trained), ("ours", "more")):
         assert command("apply", network, "--data", root, "--out", name).status == 0

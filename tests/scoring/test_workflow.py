@@ -14,7 +14,7 @@ from scipy import ndimage, stats
 from mrifeat import Estimate, ReadOptions, image_metrics, score
 from mrifeat._core.intervals import holm
 
-from factories import blurred, grain, head, phantom, write_h5, write_scan
+from factories import blurred, head, noise_like, phantom, write_h5, write_scan
 
 TARGET = np.abs(phantom(4, (64, 64)))
 PREDICTION = ndimage.gaussian_filter(TARGET, (0, 0.7, 0.7))
@@ -217,7 +217,10 @@ def test_one_set_of_magnitudes_makes_it_magnitudes_for_all():
 @pytest.fixture(scope="module")
 def with_a_lesion(tmp_path_factory):
     folder, target = tmp_path_factory.mktemp("lesion"), head(3, coarseness=6).abs()
-    outputs = {"ours & 100%_[a]": blurred(target, 0.7) + grain(target, 0.01), "bad": target + grain(target, 0.3)}
+    outputs = {
+        "ours & 100%_[a]": blurred(target, 0.7) + noise_like(target, 0.01),
+        "bad": target + noise_like(target, 0.3),
+    }
     outputs["ours & 100%_[a]"][2, 70:75, 50:55] += 0.2
     for subject in ("ann", "bob"):
         write_h5(folder / f"t/{subject}.h5", {"patient_id": subject}, reconstruction_rss=target)

@@ -117,6 +117,6 @@ def test_a_checkpoint_with_the_perceptual_term_resumes():
 
 
 @pytest.mark.parametrize("name", ["grid", "mlp"])
-def test_an_encoder_with_no_grain_makes_the_same_loss_as_none(name, patches):
+def test_an_encoder_gives_a_loss_of_its_own(name, patches):
     pair = patches[:2].roll(1, 2), patches[:2]
-    assert mrifeat.PerceptualLoss(f"{name}.safetensors")(*pair) == mrifeat.PerceptualLoss()(*pair) > 0
+    assert mrifeat.PerceptualLoss()(*pair) != mrifeat.PerceptualLoss(f"{name}.safetensors")(*pair) > 0

@@ -13,9 +13,9 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from mrifeat.encoder.shipped import shipped_filter
 
 import mrifeat
-from mrifeat.encoder.shipped import shipped_filter
 from mrifeat.probing.region import Region
 from recon.training import train
 

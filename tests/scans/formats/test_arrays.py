@@ -257,5 +257,5 @@ def test_the_first_error_gives_the_whole_command(tmp_path, order):
 
 
 def test_slices_that_differ_in_their_smooth_anatomy_are_not_taken_for_coils(tmp_path):
-    volume = phantom(4, (200, 200), grain=12) * np.linspace(0.2, 1, 200) ** np.arange(4)[:, None, None]
+    volume = phantom(4, (200, 200), coarseness=12) * np.linspace(0.2, 1, 200) ** np.arange(4)[:, None, None]
     assert read_scan(npy(tmp_path, volume * head(4, 200).numpy()), domain="image").images.shape == (4, 200, 200)
