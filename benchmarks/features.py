@@ -1,6 +1,6 @@
 """The default recipe and the paper's methods, by their neighbours and by decoding. Run it again to continue.
 
-Needs `brain/`, `knee/`, `brain-contrasts/` and `tumours.npz` under --data.
+Needs `brain/`, `knee/`, `abdomen.npz`, `heart.npz` and `tumours.npz` under --data.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,44 +16,37 @@ import mrifeat
 from mrifeat import Estimate, Recipe, load_recipe
 from mrifeat.adaptation.recipe import METHODS
 from mrifeat.adaptation.workflow import training_selection
-from mrifeat.evaluation.neighbours import pixel_features
 from mrifeat.evaluation.results import Evaluation
 
 from harness import arguments, halves, record
+from organs import organs
 from tumours import tumours
 
 PATCHES = 5000
 SEEDS = (0, 1, 2)
 FULL_LENGTH = ["finetune", "few-mix", "few-max"]  # what a CPU has time to train for the paper's 100 epochs
 COMPARED = {
-    "default": Recipe(),
-    "unadapted": Recipe(steps=0),
+    "few-max": Recipe(),
+    "finetune": Recipe(method="finetune"),
+    "closed-form": Recipe(steps=0),
     "ImageNet with PCA": Recipe(steps=0, head_start="pca"),
-    "layout": load_recipe("layout"),
-}
-ABLATION = {
-    **COMPARED,
-    "one view": Recipe(blends=1),
-    "+ the paper's terms": Recipe(paper_weight=0.1),
-    "the paper's terms alone": Recipe(damage=False),
-    "+ layout term": Recipe(layout_weight=3.0),
 }
 
 
-def training_patches(data: Path, runs: Path) -> Path:
-    path = runs / "brain.patches"
+def training_patches(data: Path, runs: Path, recipe: Recipe) -> Path:
+    """Those of `brain`, which are slow to read."""
+    path = runs / f"brain-{recipe.slices}.patches"
     if not path.exists():
-        mrifeat.collect_patches(data / "brain", training_selection(Recipe(), None))[0].save(path)
+        mrifeat.collect_patches(data / "brain", training_selection(replace(recipe, seed=0), None))[0].save(path)
     return path
 
 
-def adapted(recipe: Recipe, data: Path, runs: Path, device: torch.device) -> Path:
-    """The run's folder. The default recipe's is `brain`, where the other benchmarks look, and it alone has a grain."""
+def adapted(name: str, recipe: Recipe, data: Path, runs: Path, device: torch.device) -> Path:
+    """The folder of a run on the set `name`. The other benchmarks look for the default recipe's in `brain`."""
     changes = "".join(f"-{key}={value}" for key, value in vars(recipe).items() if value != getattr(Recipe(), key))
-    config = recipe
-    out = runs / f"brain{changes}"
-    mrifeat.adapt(training_patches(data, runs), out=out, config=config, device=device, resume=True)
-    return out
+    scans = training_patches(data, runs, recipe) if name == "brain" else organs(data, runs, name)[0]
+    mrifeat.adapt(scans, name, out=runs / f"{name}{changes}", config=recipe, device=device, resume=True)
+    return runs / f"{name}{changes}"
 
 
 def _summary(evaluation: Evaluation, first: str) -> dict[str, Any]:
@@ -70,13 +63,16 @@ def _summary(evaluation: Evaluation, first: str) -> dict[str, Any]:
     metrics["references"] = evaluation.references.metrics
     cells: dict[str, Any] = {name: {key: f"{own:.3f}" for key, own in row.items()} for name, row in metrics.items()}
     for name, own in runs.items():
-        cells[name]["by_seed"] = [round(run["precision_clean"].mean, 3) for run in own if "precision_clean" in run]
+        for key in own[0].keys() & {"precision_clean", "organ_precision"}:
+            cells[name]["by_seed"] = [round(run[key].mean, 3) for run in own]
     return cells
 
 
-def _folders(recipes: Mapping[str, Recipe], seeds: Sequence[int], *where: Any) -> dict[str, Path]:
+def _folders(name: str, recipes: Mapping[str, Recipe], seeds: Sequence[int], *where: Any) -> dict[str, Path]:
     return {
-        f"{name}#{seed}": adapted(replace(own, seed=seed), *where) for name, own in recipes.items() for seed in seeds
+        f"{label}#{seed}": adapted(name, replace(recipe, seed=seed), *where)
+        for label, recipe in recipes.items()
+        for seed in seeds
     }
 
 
@@ -85,51 +81,25 @@ def _on_tumours(folders: Mapping[str, Path], split: str, data: Path, runs: Path,
     return mrifeat.evaluate(folders, patches, labels=labels, quick=True, device=device)
 
 
-def ablation(*where: Any) -> dict[str, Any]:
-    """One change at a time, on the tuning patients."""
-    return _summary(_on_tumours(_folders(ABLATION, SEEDS[:1], *where), "tune", *where), "default")
+def tumour_types(split: str, seeds: Sequence[int], *where: Any) -> dict[str, Any]:
+    """Adapted on `brain`."""
+    return _summary(_on_tumours(_folders("brain", COMPARED, seeds, *where), split, *where), "few-max")
 
 
-def neighbours(*where: Any) -> dict[str, Any]:
-    """Three seeds, on the other patients."""
-    return _summary(_on_tumours(_folders(COMPARED, SEEDS, *where), "report", *where), "default")
+def organ_precision(
+    name: str, n_subjects: int, seeds: Sequence[int], data: Path, runs: Path, device: torch.device
+) -> dict[str, Any]:
+    """Adapted on a set's train subjects, and judged on its val subjects."""
+    recipes = {label: replace(recipe, subjects=n_subjects) for label, recipe in COMPARED.items()}
+    folders, (scans, outlines) = _folders(name, recipes, seeds, data, runs, device), organs(data, runs, name)
+    evaluation = mrifeat.evaluate(folders, scans, labels=outlines, patches=4000, quick=True, device=device)
+    return _summary(evaluation, "few-max")
 
 
 def decoding(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
-    """On the second half of `brain`'s val subjects."""
-    folders = _folders({name: COMPARED[name] for name in ("default", "layout")}, SEEDS[:1], data, runs, device)
-    return _summary(mrifeat.evaluate(folders, halves(data / "brain")[1], patches=PATCHES, device=device), "default")
-
-
-def _place_errors(embed: Any, images: torch.Tensor, others: torch.Tensor) -> list[float]:
-    """How far from a patch's own place, in pixels, the nearest patch of the other image lies."""
-    steps = torch.arange(8, images.shape[-1] - 97, 10)
-    corners = torch.cartesian_prod(steps, steps)
-    first, second = (
-        embed(torch.stack([image[top : top + 90, left : left + 90] for top, left in corners.tolist()])).cpu()
-        for image in (images, others)
-    )
-    return (corners[(first @ second.T).argmax(1)] - corners).float().norm(dim=1).tolist()
-
-
-def places(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
-    """Nothing was tuned on this: the share of patches that find their own place, to 15 pixels, in another subject."""
-    files = mrifeat.find_scans(sorted((data / "brain-contrasts").iterdir())).files
-    scans = [(file.subject, file.acquisition, file.read(file.central(1)).images[0]) for file in files]
-    pairs: dict[str, list[Any]] = {"another subject": [], "another contrast": []}
-    for number, (subject, contrast, image) in enumerate(scans):
-        later = scans[number + 1 :] + scans[:number]
-        pairs["another subject"] += [(image, o[2]) for o in later if o[0] != subject and o[1] == contrast][:1]
-        pairs["another contrast"] += [(image, o[2]) for o in later if o[0] == subject and o[1] != contrast][:1]
-    folders = _folders(COMPARED, SEEDS[:1], data, runs, device)
-    embedders = {name[:-2]: mrifeat.Encoder.load(own).embedder(device=device) for name, own in folders.items()}
-    return {
-        name: {
-            task: f"{Estimate.of(np.mean(np.less_equal(_place_errors(embed, *pair), 15)) for pair in own):.3f}"
-            for task, own in pairs.items()
-        }
-        for name, embed in (embedders | {"pixel correlation": pixel_features}).items()
-    }
+    """On the second half of `brain`'s val subjects, as `paper-brain` is."""
+    folders = _folders("brain", {"few-max": Recipe()}, SEEDS[:1], data, runs, device)
+    return _summary(mrifeat.evaluate(folders, halves(data / "brain")[1], patches=PATCHES, device=device), "few-max")
 
 
 def methods(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
@@ -140,7 +110,7 @@ def methods(data: Path, runs: Path, device: torch.device) -> dict[str, Any]:
         for seed in seeds:
             recipe = load_recipe("paper", method=method, epochs=epochs, seed=seed)
             folders[f"{method}#{seed}"] = out = runs / f"paper-{method}-{epochs}-{seed}"
-            mrifeat.adapt(training_patches(data, runs), out=out, config=recipe, device=device, resume=True)
+            mrifeat.adapt(training_patches(data, runs, recipe), out=out, config=recipe, device=device, resume=True)
     return _summary(_on_tumours(folders, "report", data, runs, device), "few-max")
 
 
@@ -163,8 +133,14 @@ def paper(name: str, methods: Any, cpu_epochs: int, data: Path, runs: Path, devi
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ablation, neighbours, decoding, places, methods)}
-    parts |= {
+    parts = {
+        "tumours-tune": partial(tumour_types, "tune", SEEDS[:1]),
+        "abdomen": partial(organ_precision, "abdomen", 10, SEEDS[:1]),
+        "tumours": partial(tumour_types, "report", SEEDS),
+        "heart": partial(organ_precision, "heart", 10, SEEDS),
+        "heart-3": partial(organ_precision, "heart", 3, SEEDS),
+        "decoding": decoding,
+        "methods": methods,
         "paper-brain": partial(paper, "brain", None, 30),
         "paper-brain-100": partial(paper, "brain", FULL_LENGTH, 100),
         "paper-knee": partial(paper, "knee", ["baseline", *FULL_LENGTH], 30),

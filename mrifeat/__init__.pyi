@@ -30,6 +30,7 @@ from ._core.writing import prepare_folder as prepare_folder
 from .adaptation.recipe import Recipe as Recipe
 from .adaptation.recipe import load_recipe as load_recipe
 from .adaptation.workflow import adapt as adapt
+from .bank.figure import neighbours_figure as neighbours_figure
 from .bank.file import BankFile as BankFile
 from .bank.indexing import Indexed as Indexed
 from .bank.indexing import index as index

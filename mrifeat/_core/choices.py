@@ -5,5 +5,5 @@ from typing import Literal
 MethodName = Literal["baseline", "finetune", "imix", "un-csg", "few-mix", "few-max"]
 Backbone = Literal["resnet18", "resnet50", "resnet101"]
 Stem = Literal["aligned", "random"]
-Head = Literal["pooled", "grid", "mlp"]
+Head = Literal["centred", "pooled", "grid", "mlp"]
 Optimizer = Literal["adam", "sgd"]

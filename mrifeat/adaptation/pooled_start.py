@@ -1,9 +1,9 @@
 """The closed-form fit of a pooled head: the directions in which anatomy varies most and nuisances least.
 
-Let X be the standardised stage means of N crops, and D and S those of the same crops damaged, and shifted and
-mirrored. With C(Y) = YᵀY / N, the nuisances' covariance is
+Let X be the standardised stage means of N crops, and each V those of another view of the same crops. With
+C(Y) = YᵀY / N, the nuisances' covariance is
 
-    W = C(D − X) + C(S − X) + λ I
+    W = Σ C(V − X) + λ I
 
 The first 96 features are the leading solutions v of C(X) v = μ W v, as in linear discriminant analysis with each crop
 as its own class. The other 32 are the principal components of the coarse pixels, which keep the patch's layout.
@@ -17,7 +17,7 @@ from torch import Tensor
 from mrifeat.encoder.heads import N_FEATURES, PooledHead
 
 _N_LAYOUT = 32
-_LAYOUT_LENGTH = 0.5  # beside 1 for the others
+_LAYOUT_LENGTH = 0.2  # beside 1 for the others
 _RIDGE = 0.2  # λ, as a share of the mean variance
 _EVENING, _LAYOUT_EVENING = 1 / 8, 1 / 4  # a direction of variance μ is divided by this power of μ
 

@@ -11,6 +11,7 @@ from mrifeat.adaptation.grid_start import fit_grid_head
 from mrifeat.adaptation.objective import coarse_pixels, fit_readout
 from mrifeat.adaptation.pooled_start import fit_pooled_head
 from mrifeat.adaptation.recipe import Recipe
+from mrifeat.adaptation.views import Views
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.heads import GridHead, PooledHead
 from mrifeat.encoder.model import Encoder
@@ -37,14 +38,18 @@ def _sample(network: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dt
 
 
 def _with_nuisances(network: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> list[Tensor]:
-    """The head's input for random crops and, unless the start is a PCA, for them damaged and for them moved."""
+    """The head's input for random crops and, unless the start is a PCA, for other views of them."""
     rng, rows = random_stream(recipe.seed, Stream.START), []
+    draw = Views(patches) if recipe.views == "anatomy" else None
     for indices in _batches(patches, rng, views=3):
         positions = shifted(patches.positions[sent(indices, patches.positions.device)], rng, recipe.jitter)
-        views = [patches.crop(positions)]
-        if recipe.head_start != "pca":
-            moved = patches.crop(shifted(positions, rng, _NUISANCE_SHIFT))
-            views += [damaged(views[0], rng), moved.flip(2) if recipe.flip else moved]
+        if recipe.head_start == "pca":
+            views = [patches.crop(positions)]
+        elif draw:
+            views = [draw(positions, rng), draw(positions, rng, degrade=True)]
+        else:
+            crops, moved = patches.crop(positions), patches.crop(shifted(positions, rng, _NUISANCE_SHIFT))
+            views = [crops, damaged(crops, rng), moved.flip(2) if recipe.flip else moved]
         rows.append([network.pooled(network.prepare(view).to(dtype)) for view in views])
     return [torch.cat(column) for column in zip(*rows, strict=True)]
 

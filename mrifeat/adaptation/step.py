@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mrifeat._core.devices import autocast
+from mrifeat._core.devices import autocast, sent
 from mrifeat._core.errors import require
 from mrifeat._core.loop import parallel
 from mrifeat._core.ranks import shared_batch, world_size
-from mrifeat.adaptation.augment import Stream, as_grey, draw_blends, fresh_crops, gain_and_phase, random_stream
+from mrifeat.adaptation.augment import Stream, as_grey, draw_blends, fresh_crops, gain_and_phase, random_stream, shifted
 from mrifeat.adaptation.damage import damaged
 from mrifeat.adaptation.objective import coarse_pixels, contrastive_loss, layout_loss, max_damage_loss, max_task_loss
 from mrifeat.adaptation.recipe import METHODS, Recipe
+from mrifeat.adaptation.views import Views
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.model import Encoder
 from mrifeat.images.filters import magnitude
@@ -53,6 +54,7 @@ class Step:
         self.anchor = frozen(student, dtype) if method.anchored else None
         # Random weights have no statistics worth keeping.
         student.train(not (recipe.freeze_norm and method.pretrained))
+        self.views = Views(patches) if recipe.views == "anatomy" else None
         self.trained = parallel(student)
         self.batch_size = min(recipe.batch_size, len(patches)) // world_size() * world_size()
         require(self.batch_size >= 2, f"{len(patches)} patch(es) are too few to contrast: use more or larger scans")
@@ -66,12 +68,14 @@ class Step:
     def _loss(self, step: int) -> Tensor:
         recipe = self.recipe
         rng = random_stream(recipe.seed, Stream.VIEWS, step)
-        crops = fresh_crops(self.patches, self._batch(step), rng, jitter=recipe.jitter, flip=recipe.flip)
+        crops, partners = self._crops(step, rng)
         clean = self.student.prepare(crops)
+        partner = clean if partners is crops else self.student.prepare(partners)
         # Gain and phase come after the scaling and the phase correction, which would undo them.
         view = self._augmented(clean, rng)
         is_aligned = self.student.architecture.stem == "aligned"
-        anchored = self._features(self.anchor, as_grey(clean) if is_aligned else view) if self.anchor else None
+        for_anchor = as_grey(partner) if is_aligned else view if partner is clean else partner
+        anchored = self._features(self.anchor, for_anchor) if self.anchor else None
 
         terms, paper_weight = [], recipe.paper_weight if recipe.has_damage else 1
         if recipe.has_damage:
@@ -79,26 +83,36 @@ class Step:
         if paper_weight or self.readout is not None:
             features = self._trained(view)
             if paper_weight:
-                terms.append(paper_weight * self._paper_terms(clean, view, features, anchored, rng))
+                terms.append(paper_weight * self._paper_terms(partner, view, features, anchored, rng))
             if self.readout is not None:
                 terms.append(
                     recipe.layout_weight * layout_loss(features, coarse_pixels(magnitude(clean)), self.readout)
                 )
         return torch.stack(terms).sum(0).mean()
 
+    def _crops(self, step: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Two complex views of each of the step's places. `plain` ones are the very same tensor."""
+        recipe, indices = self.recipe, self._batch(step)
+        if self.views is None:
+            crops = fresh_crops(self.patches, indices, rng, jitter=recipe.jitter, flip=recipe.flip)
+            return crops, crops
+        places = shifted(self.patches.positions[sent(indices, self.student.device)], rng, recipe.jitter)
+        return self.views(places, rng, degrade=not recipe.has_damage), self.views(places, rng)
+
     def _augmented(self, clean: Tensor, rng: np.random.Generator) -> Tensor:
         return gain_and_phase(clean, rng, gain=self.recipe.gain, phase=self.recipe.phase)
 
     def _paper_terms(
-        self, clean: Tensor, view: Tensor, features: Tensor, anchored: Tensor | None, rng: np.random.Generator
+        self, partner: Tensor, view: Tensor, features: Tensor, anchored: Tensor | None, rng: np.random.Generator
     ) -> Tensor:
-        """The method's task term and, if it has an anchor, equation 1."""
+        """The method's task term and, if it has an anchor, equation 1. `features` are the student's, of `view`."""
         recipe, temperature = self.recipe, self.recipe.temperature
         if recipe.n_blends:
-            blends = draw_blends(rng, recipe.n_blends, view, recipe.alpha)
-            loss = max_task_loss(self._trained, self._score, view, features, blends, temperature)
+            blended = view if self.views is None else self._augmented(partner, rng)
+            blends = draw_blends(rng, recipe.n_blends, blended, recipe.alpha)
+            loss = max_task_loss(self._trained, self._score, blended, features, blends, temperature)
         else:
-            other = self._trained(self._augmented(clean, rng))
+            other = self._trained(self._augmented(partner, rng))
             loss = (contrastive_loss(features, other, temperature) + contrastive_loss(other, features, temperature)) / 2
         return loss if anchored is None else loss + contrastive_loss(features, anchored, temperature)
 

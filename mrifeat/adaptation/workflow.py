@@ -22,7 +22,7 @@ from mrifeat._core.paths import PathLike, as_path, as_paths
 from mrifeat._core.ranks import from_first_process, process_group, rank, world_size
 from mrifeat._core.runs import RunFolder
 from mrifeat._core.storage import with_prefix, write_text
-from mrifeat.adaptation.recipe import METHODS, Recipe, as_it_began, load_recipe
+from mrifeat.adaptation.recipe import DEFAULT_STEPS, METHODS, Recipe, as_it_began, load_recipe
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
 from mrifeat.encoder.history import Seen
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 DEMO_FIGURE = "demo.png"
 _DEMO_STEPS = 30
-_DEMO_SLICES = 6  # half as many for the pooled head, whose start sees each crop three times
+_DEMO_SLICES = 6  # half as many for a head whose closed-form fit sees each crop in several views
 _FULL_RATE_STEPS = 180
 _DEMO_NOTICE = (
     "The scans are SYNTHETIC, so the result is a demo, not an encoder for research. For real data pass --data "
@@ -95,9 +95,19 @@ def _start(recipe: Recipe, weights: PathLike | None, anchor: Encoder | None) -> 
 
 
 def _optimizer(encoder: Encoder, recipe: Recipe, n_steps: int) -> torch.optim.Optimizer:
-    parameters, rate, decay = encoder.parameters(), recipe.learning_rate, recipe.weight_decay
-    if recipe.has_damage:  # the full rate first undoes some of the start, and a short run could not make up for that
+    rate, decay = recipe.learning_rate, recipe.weight_decay
+    if recipe.has_damage or recipe.views == "anatomy":
+        # The full rate first undoes some of the closed-form fit, and a short run could not make up for that.
         rate *= min(n_steps / _FULL_RATE_STEPS, 1)
+    parameters: list[dict[str, Any]] = [{"params": list(encoder.parameters())}]
+    if recipe.early_rate != 1 and METHODS[recipe.method].pretrained:
+        # The early layers come first, so the optimiser's state keeps its order.
+        trunk, everything = encoder.trunk, list(encoder.parameters())
+        n_early = sum(len(list(module.parameters())) for module in (trunk.conv1, trunk.bn1, trunk.layer1))
+        parameters = [
+            {"params": everything[:n_early], "lr": recipe.early_rate * rate},
+            {"params": everything[n_early:]},
+        ]
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(parameters, rate, momentum=recipe.momentum, weight_decay=decay, fused=True)
     return torch.optim.AdamW(parameters, rate, betas=(recipe.momentum, 0.999), weight_decay=decay, fused=True)
@@ -117,9 +127,10 @@ def _train(
     start = (loop["run"] and loop["run"].start()) or from_first_process(fitted)
     encoder.head.load_state_dict(with_prefix(start, "head."))
     step = Step(encoder, patches, recipe, dtype, start["readout"].to(encoder.device) if "readout" in start else None)
-    n_steps = recipe.epochs * step.per_epoch if recipe.steps is None else recipe.steps
+    in_epochs = DEFAULT_STEPS if recipe.epochs is None else recipe.epochs * step.per_epoch
+    n_steps = in_epochs if recipe.steps is None else recipe.steps
     precision = str(dtype).removeprefix("torch.")
-    logger.info("Training %s for %d steps on %s in %s.", recipe.method, n_steps, encoder.device, precision)
+    logger.info("Training %s for %d steps on %s in %s.", recipe.name, n_steps, encoder.device, precision)
     optimizer = _optimizer(encoder, recipe, n_steps)
     history = train(encoder, optimizer, step, steps=n_steps, warmup=recipe.warmup, start=start, **loop)
     optimizer.zero_grad()
@@ -156,7 +167,7 @@ def adapt(
         config: `"paper"`, `"large"`, `"layout"`, a TOML file or a `Recipe`. The next five arguments override it.
         method: one of the paper's six.
         backbone: the ResNet.
-        steps: train for this many steps. 0 gives the unadapted encoder.
+        steps: train for this many steps. 0 gives the closed-form initialisation.
         epochs: or for this many passes over the patches.
         seed: decides the subjects, the patches and the training.
         weights: a safetensors file of ImageNet weights, in place of the download.
@@ -194,11 +205,17 @@ def adapt(
         )
         recipe = replace(recipe, **asdict(encoder.architecture))
         settings = asdict(recipe) | {"anatomy": anatomy, "start": encoder.fingerprint()}
+        if earlier and "views" not in earlier["settings"]:  # it cannot know of later settings
+            settings = {name: value for name, value in settings.items() if name in earlier["settings"]}
+        else:
+            settings["method"] = recipe.name
         if run:
             run.check_same(settings)
         selection = training_selection(recipe, anatomy, options)
         if data is None:
-            patches, account = _demo_patches(anatomy, selection, _DEMO_SLICES // (2 if recipe.head == "pooled" else 1))
+            patches, account = _demo_patches(
+                anatomy, selection, _DEMO_SLICES // (1 if recipe.head in ("grid", "mlp") else 2)
+            )
         else:
             patches, account = collect_patches(data, selection)
         # The demo's scans follow from the seed, and round differently on each machine.
@@ -215,13 +232,21 @@ def adapt(
         history = _train(encoder.to(device), patches.to(device), recipe, dtype, has_head=anchor is not None, **loop)
         encoder.cpu().eval()
 
-        encoder.provenance = Provenance(anatomy, data is None or encoder.provenance.demo, asdict(recipe))
+        encoder.provenance = Provenance(
+            anatomy, data is None or encoder.provenance.demo, asdict(recipe) | {"method": recipe.name}
+        )
         summary = account.summary(patches) | {"marks": account.marks(patches, options)}
         summary |= (seen_by(anchor) if anchor else Seen()).as_anchor()
         encoder.history = Seen.of(summary)
         if run:
             hardware = {"device": str(device), "dtype": str(dtype).removeprefix("torch."), "processes": world_size()}
-            record = {"settings": settings, "demo": encoder.provenance.demo, "data": summary, "hardware": hardware}
+            record = {
+                "method": recipe.name,
+                "settings": settings,
+                "demo": encoder.provenance.demo,
+                "data": summary,
+                "hardware": hardware,
+            }
             record |= {"encoder": encoder.fingerprint()}
             if before and rank() == 0:
                 _draw_demo(run.path / DEMO_FIGURE, patches, before, encoder)

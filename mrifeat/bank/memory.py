@@ -1,9 +1,9 @@
 """A bank of features to search."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -54,13 +54,16 @@ class MemoryBank:
             raise InputError("the bank holds features alone, with no encoder: pass features, as from embed")
         return self.file.encoder().embedder(device=self.features.device)
 
-    def search(self, queries: Features, k: int = 5, *, exclude: Tensor | None = None) -> Neighbours:
+    def search(
+        self, queries: Features, k: int = 5, *, exclude: Features | Sequence[int] | Literal["self"] | None = None
+    ) -> Neighbours:
         """The `k` nearest features to each of `queries` `(Q, D)`, by Euclidean distance.
 
         Args:
             queries: features, or complex patches `(Q, 90, 90)` for the bank's own encoder to embed.
             k: how many neighbours.
-            exclude: a mask `(N,)` of features to leave out.
+            exclude: features to leave out. For all queries: a mask `(N,)` or indices. For each: masks `(Q, N)` or
+                indices `(Q, m)`. `"self"` leaves out each query's own entry, where the queries are the bank's features.
 
         Returns:
             Distances and indices `(Q, k)`, nearest first.
@@ -68,12 +71,47 @@ class MemoryBank:
         if queries.ndim == 3:
             queries = self.embed(queries)
         queries = _matrix(queries, "queries", self.features.shape[1]).to(self.features.device)
-        available = len(self) - (0 if exclude is None else int(exclude.sum()))
+        for_all, for_each = self._excluded(exclude, queries)
+        available = len(self) - int(for_all.sum()) - for_each.shape[1]
         require(1 <= k <= available, f"got k = {k}, but the bank has {available} patches to choose from")
         spread = self._spread
-        if exclude is not None:
-            spread = spread._replace(offsets=spread.offsets.masked_fill(exclude.to(queries.device), -torch.inf))
-        return nearest(self.features, spread, queries, k)
+        if len(for_all):
+            spread = spread._replace(offsets=spread.offsets.masked_fill(for_all, -torch.inf))
+        found = nearest(self.features, spread, queries, k + for_each.shape[1])
+        if not for_each.shape[1]:
+            return found
+        places = torch.searchsorted(for_each, found.indices).clamp(max=for_each.shape[1] - 1)
+        kept = (for_each.gather(1, places) == found.indices).argsort(dim=1, stable=True)[:, :k]
+        return Neighbours(found.distances.gather(1, kept), found.indices.gather(1, kept))
+
+    def _excluded(self, exclude: Any, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """A mask for all queries, which is empty if there is none, and sorted indices `(Q, m)` for each, or −1."""
+        size, device = len(self), queries.device
+        for_all, for_each = (
+            queries.new_empty(0, dtype=torch.bool),
+            queries.new_empty((len(queries), 0), dtype=torch.long),
+        )
+        if exclude is None:
+            return for_all, for_each
+        if isinstance(exclude, str):
+            is_own = exclude == "self" and torch.equal(queries, self.features[: len(queries)])
+            require(is_own, f"got exclude={exclude!r}: 'self' needs the bank's own features as the queries, in order")
+            return for_all, torch.arange(len(queries), device=device)[:, None]
+        given = torch.as_tensor(exclude, device=device)
+        is_mask = given.dtype == torch.bool
+        are_indices = not (is_mask or given.is_floating_point() or given.is_complex()) or not given.numel()
+        fits = given.shape[-1:] == (size,) if is_mask else are_indices and ((given >= 0) & (given < size)).all()
+        require(
+            fits and (given.ndim < 2 or given.shape[:-1] == (len(queries),)),
+            f"got exclude of {given.dtype} {tuple(given.shape)}: pass a mask ({size},) or indices below {size}, or one "
+            f"row of either for each of the {len(queries)} queries",
+        )
+        if given.ndim < 2:
+            return given if is_mask else torch.isin(torch.arange(size, device=device), given), for_each
+        if is_mask:
+            is_set, given = given.byte().topk(int(given.sum(1).max()))
+            given = given.where(is_set.bool(), -1)
+        return for_all, given.long().sort().values
 
     def save(self, path: PathLike) -> None:
         """Write the bank atomically, with its patches and encoder if it has them.

@@ -1,5 +1,6 @@
 """The command that adapts an encoder."""
 
+import shlex
 from pathlib import Path
 
 from mrifeat._core.choices import MethodName
@@ -35,7 +36,7 @@ def adapt(
     """Adapt an encoder to about ten fully sampled scans.
 
     Args:
-        anatomy: One word, such as brain or knee. Files that are plainly another anatomy are left out.
+        anatomy: Any one word, such as brain, knee or liver. Files that are plainly another anatomy are left out.
         data: A scan, a folder or a patch set. Without it, a demo runs on synthetic scans.
         out: The run's folder. By default runs/ANATOMY, or runs/ANATOMY-demo.
         method: One of the paper's methods. By default few-max.
@@ -65,10 +66,13 @@ def adapt(
         )
     run = RunFolder(out, FILE_NAME)
     what = "a DEMO encoder, from synthetic scans," if encoder.provenance.demo else "the encoder"
-    picture = out / workflow.DEMO_FIGURE
+    picture, folder = out / workflow.DEMO_FIGURE, shlex.quote(str(out))
     lines = [
         *[f"{picture} shows what adapting changed."] * (not data and picture.exists()),
-        f"Saved {what} in {out}. Use it:\n",
+        f"Saved {what} in {out}. It is good for finding similar anatomy, and for labelling scans from a few:\n",
+        f"    mrifeat index {folder} --data SCANS --out scans.bank && mrifeat retrieve scans.bank --query SCAN",
+        f"    mrifeat probe {folder} --source SCANS --target SCANS --labels labels.csv --out probe\n",
+        "It can also drive the loss, which is then about as good as with no encoder:\n",
         "    from mrifeat import PerceptualLoss",
         f"    loss = PerceptualLoss({str(run.result)!r})",
     ]

@@ -94,6 +94,7 @@ def retrieve(
     figure: Path | None = None,
     phase: bool = False,
     names: Names = False,
+    titles: list[str] | None = None,
     overwrite: Overwrite = False,
     device: str = "cpu",
     json: Json = False,
@@ -113,6 +114,7 @@ def retrieve(
         encoder: Refuse any bank that this encoder did not build.
         figure: Draw the queries and their neighbours, as PNG, PDF or SVG.
         phase: Draw the phase too.
+        titles: What to call each bank's rows in the figure.
         device: cpu, cuda, cuda:N or mps. By default the CPU, which is quicker for a few queries.
     """
     from mrifeat._core.limits import check_limits
@@ -121,8 +123,12 @@ def retrieve(
     def draw() -> "Figure":
         from mrifeat.bank.figure import neighbours_figure
 
-        return neighbours_figure(results, phase=phase, names=names)
+        return neighbours_figure(results, phase=phase, names=names, titles=titles)
 
+    if titles:
+        from mrifeat.bank.figure import check_titles
+
+        check_titles(titles, len(banks))
     check_limits({"panels": figure and (1 if at else count) * len(banks) * (k + 2) * (1 + phase)})
     with drawing("retrieve", figure, overwrite, banks, query, options and options.subjects) as save:
         results = retrieval.retrieve(

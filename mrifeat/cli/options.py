@@ -34,7 +34,7 @@ Resume = Annotated[bool, Parameter(help="Continue the run in the output folder."
 OverwriteRun = Annotated[bool, Parameter(help="Replace the run in the output folder.")]
 Overwrite = Annotated[bool, Parameter(help="Replace files that this command did not write. Never a scan or an input.")]
 Names = Annotated[bool, Parameter(help="Show file names in the figure. They may identify patients.")]
-Labels = Annotated[Path | None, Parameter(help="A CSV of file and label: adds precision and a linear probe.")]
+Labels = Annotated[Path | None, Parameter(help="A CSV of file and label, or a folder of label maps: adds precision.")]
 Quick = Annotated[bool, Parameter(help="Leave out the convolutional decoder.")]
 
 
@@ -46,7 +46,7 @@ class RecipeFlags:
     Attributes:
         config: paper, large, layout, or a TOML file of settings.
         backbone: By default resnet18.
-        steps: Train for this many steps. 0 gives the unadapted encoder.
+        steps: Train for this many steps. 0 gives the closed-form initialisation.
         epochs: Train for this many passes over the patches.
     """
 

@@ -81,27 +81,62 @@ class PooledHead(LinearHead):
     """From what the first three stages see at the patch's centre and over all of it, and from its coarse pixels."""
 
     n_stages = 3
-    _CENTRE = 0.2  # the deviation of the Gaussian window, as a share of the patch's side
+    STAGES: tuple[int, ...] = (1, 2, 3)
     _COARSE = 3  # pixels
 
     def __init__(self, widths: tuple[int, ...]) -> None:
-        stages = [width for width in widths[1 : self.n_stages + 1] for _ in ("centre", "whole")]
+        stages = [widths[stage] for stage in self.STAGES for _ in ("narrow", "wide")]
         super().__init__([*stages, (PATCH_SIZE // self._COARSE) ** 2])
 
-    def _windows(self, features: Tensor) -> Tensor:
-        side = features.shape[-1]
-        place = (torch.arange(side, device=features.device, dtype=features.dtype) + 0.5) / side - 0.5
-        centre = torch.exp(-(place[:, None].square() + place.square()) / (2 * self._CENTRE**2)).flatten()
-        return torch.stack([centre / centre.sum(), torch.full_like(centre, 1 / side**2)])
+    def _windows(self, stage: int, like: Tensor) -> Tensor:
+        """The two weightings `(2, positions)` of a stage's feature map."""
+        side = like.shape[-1]
+        centre = _gaussian((torch.arange(side, device=like.device, dtype=like.dtype) + 0.5) / side - 0.5, 0.2)
+        return torch.stack([centre, torch.full_like(centre, 1 / side**2)])
 
     def pool(self, channels: Tensor, maps: list[Tensor]) -> Tensor:
         """The head's input, `(N, sum(sizes))`. The roots keep a few strong responses from deciding a distance."""
         dtype = torch.promote_types(channels.dtype, torch.float32)
         with autocast(channels.device, torch.float32):
-            stages = (own.to(dtype) for own in maps[1:])
-            means = [(self._windows(own) @ own.permute(0, 2, 3, 1).flatten(1, 2)).flatten(1) for own in stages]
+            stages = {stage: maps[stage].to(dtype) for stage in self.STAGES}
+            means = [
+                (self._windows(stage, own) @ own.permute(0, 2, 3, 1).flatten(1, 2)).flatten(1)
+                for stage, own in stages.items()
+            ]
             power = nn.functional.avg_pool2d(channels.to(dtype), self._COARSE).square().sum(1).flatten(1)
             return (torch.cat([*means, power], 1) + 1e-3).sqrt()
 
 
-HEADS: dict[Head, type[PooledHead | GridHead | MlpHead]] = {"pooled": PooledHead, "grid": GridHead, "mlp": MlpHead}
+def _gaussian(places: Tensor, deviation: float) -> Tensor:
+    """Flat weights that sum to 1, over the square grid with these `places` along each side."""
+    weights = torch.exp(-(places[:, None].square() + places.square()) / (2 * deviation**2)).flatten()
+    return weights / weights.sum()
+
+
+class CentredHead(PooledHead):
+    """From what stages 2 and 3 see at the patch's very centre and round it, and from its coarse pixels.
+
+    Before it is fitted, it is a random rotation of those means, which keeps their distances as far as 128 numbers can.
+    """
+
+    STAGES = (2, 3)
+    _DEVIATIONS = (0.1, 0.3)  # as shares of the patch's side
+
+    def __init__(self, widths: tuple[int, ...]) -> None:
+        super().__init__(widths)
+        with torch.no_grad():
+            means = nn.init.orthogonal_(self.linear.weight.new_empty((N_FEATURES, sum(self.sizes[:-1]))))
+            self.linear.weight.copy_(nn.functional.pad(means, (0, self.sizes[-1])))
+            self.linear.bias.zero_()
+
+    def _windows(self, stage: int, like: Tensor) -> Tensor:
+        pixels = torch.arange(like.shape[-1], device=like.device, dtype=like.dtype) * 2 ** (stage + 1)
+        return torch.stack([_gaussian((pixels + 0.5) / PATCH_SIZE - 0.5, own) for own in self._DEVIATIONS])
+
+
+HEADS: dict[Head, type[PooledHead | GridHead | MlpHead]] = {
+    "centred": CentredHead,
+    "pooled": PooledHead,
+    "grid": GridHead,
+    "mlp": MlpHead,
+}

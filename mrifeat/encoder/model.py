@@ -26,7 +26,7 @@ from mrifeat.patches.tissue import PATCH_SIZE
 
 logger = logging.getLogger(__name__)
 
-FORMAT = Format("encoder", 2)  # version 1 has no pooled head
+FORMAT = Format("encoder", 3)  # version 2 added the pooled head, and 3 the centred one
 _NOISE_FILTER = "grain"  # the key of the filter that 0.2 learnt. Nothing uses it, but a file keeps it.
 FILE_NAME = "encoder.safetensors"
 
@@ -40,8 +40,8 @@ class Architecture:
     Attributes:
         backbone: the ResNet.
         stem: `aligned` keeps ImageNet's first layer, and `random` draws a new one.
-        head: `pooled` is linear in means of the first three stages, `grid` in coarse grids of the early stages, and
-            `mlp` is the paper's.
+        head: `centred` and `pooled` are linear in local means of the middle stages, `grid` in coarse grids of the early
+            stages, and `mlp` is the paper's.
     """
 
     backbone: Backbone = "resnet18"

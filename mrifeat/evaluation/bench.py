@@ -1,5 +1,6 @@
 """Held-out patches, and every measurement of an encoder on them."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -18,10 +19,13 @@ from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ri
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
 from mrifeat.evaluation.neighbours import SPOILS, pixel_features, probe_hits
+from mrifeat.evaluation.outlines import Organs, read_outlines
 from mrifeat.evaluation.recall import CHANGES, GALLERY, found_again, perturb
 from mrifeat.images.metrics import similarity_map
 from mrifeat.patches.neighbours import nearest_of_others, share_kept
 from mrifeat.patches.patchset import PatchSet, rank_within
+
+logger = logging.getLogger(__name__)
 
 _QUERIES = 250
 _SHOWN = 8
@@ -51,11 +55,17 @@ class Bench:
     """Patches of unseen subjects. Decoders are fitted on every other subject and scored on the rest.
 
     At most `n_patches` are kept, evenly from all slices. Every encoder meets the same patches and perturbations.
-    `labels` has one for each file, which all its patches take.
+    `labels` has one for each file, which all its patches take. `outlines` holds a label map for each file.
     """
 
     def __init__(
-        self, patches: PatchSet, *, n_patches: int, device: torch.device, labels: Mapping[Path, str] | None = None
+        self,
+        patches: PatchSet,
+        *,
+        n_patches: int,
+        device: torch.device,
+        labels: Mapping[Path, str] | None = None,
+        outlines: Path | None = None,
     ) -> None:
         require(len(patches.subjects) >= 2, "evaluation needs at least two subjects that no encoder was adapted on")
         if len(patches) > n_patches:
@@ -73,6 +83,7 @@ class Bench:
         self.shown = torch.from_numpy(rng.permutation(len(self.scored))[:_SHOWN])
         self.queries = self.gallery[:_QUERIES]
         self.classes = None if labels is None else self._of_patches([labels[Path(o.file)] for o in patches.origins])
+        self.organs = None if outlines is None else Organs.of(patches, read_outlines(outlines, patches))
 
     def _of_patches(self, names: list[str]) -> Tensor:
         """Each patch's number among the distinct `names`, of which its slice has one."""
@@ -80,7 +91,10 @@ class Bench:
 
     def fingerprint(self) -> str:
         """Identifies the patches and their labels."""
-        return digest({} if self.classes is None else {"": self.classes}, self.patches.fingerprint())
+        return digest(
+            ({} if self.classes is None else {"": self.classes}) | (self.organs._asdict() if self.organs else {}),
+            self.patches.fingerprint(),
+        )
 
     @cached_property
     def magnitudes(self) -> tuple[Tensor, Tensor]:
@@ -113,6 +127,7 @@ class Bench:
 
     def references(self, *, quick: bool) -> Measured:
         """The mean patch, PCA-128, pixel correlation and, unless `quick`, the decoder's checks."""
+        logger.info("Measuring the references.")
         fitted, scored = self.magnitudes
         codes, queries, decoded = pixel_pca(fitted, scored)
         metrics = {"mean_patch": self._error(fitted.mean(0).expand_as(scored)), "pca": self._error(decoded)}
@@ -129,9 +144,11 @@ class Bench:
     def measure(self, encoder: Encoder, *, quick: bool = False, landscape: bool = False) -> Measured:
         """All of an encoder's results. `quick` leaves out the convolutional decoder."""
         embed = encoder.embedder(device=self.device)
+        logger.info("  embedding %d patches", len(self.patches))
         features = embed(self.patches)
         metrics = {}
         for name, decoder in {"ridge": ridge_decoder, **({} if quick else {"decoder": conv_decoder})}.items():
+            logger.info("  decoding them (%s)", name)
             decoded = decoder(features[self.fitted], self.magnitudes[0], features[self.scored])
             metrics[f"{name}_nrmse"] = self._error(decoded)
         for order, values in enumerate(energies(features, self.subjects).T):
@@ -139,10 +156,12 @@ class Bench:
         if self.classes is not None:
             hits = probe_hits(features.double().cpu().numpy(), self.classes.numpy(), self.subjects.numpy())
             metrics["probe_accuracy"] = self._over_subjects(torch.arange(len(features)), torch.from_numpy(hits))
+        logger.info("  finding their neighbours")
         alike = self._retrieval(embed, features)
         metrics |= alike.metrics
         pictures = {"decoded": decoded[self.shown].cpu(), **alike.pictures}
         if landscape:
+            logger.info("  mapping the loss landscape")
             chosen, mild = self.gallery[:_LANDSCAPE_PATCHES], set(CHANGES) - {"undersampling"}
             views = self.patches[chosen], perturb(self.patches, chosen, mild, np.random.default_rng(1))
             pictures["landscape"] = loss_landscape(encoder, *(view.to(self.device) for view in views))
@@ -190,4 +209,7 @@ class Bench:
                 f"precision_{n}": self._agreement(self.classes, self.queries, own)
                 for n, own in {"clean": clean, **found}.items()
             }
+        if self.organs:
+            queries = torch.cat([embed(self.patches.crop(own)) for own in self.organs.positions.split(512)])
+            metrics["organ_precision"] = self.organs.precision(search(queries, asking=self.organs.subjects)[1])
         return Measured(metrics, {"neighbours": clean[:2], "distances": distances[:2]})

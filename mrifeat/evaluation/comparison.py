@@ -31,7 +31,7 @@ from mrifeat.scans.options import ReadOptions
 
 logger = logging.getLogger(__name__)
 
-_CACHE = Format("evaluation", 3)
+_CACHE = Format("evaluation", 4)
 _OUTPUTS = {
     "results.json": Output("comparison", is_own=re.compile(rb'\{\n  "anatomy": "[^"]*",\n  "seeds"').match),
     "results.txt": Output("comparison", is_own=re.compile(rb"(?m)^Decoding error and energies \(lower").search),
@@ -75,7 +75,9 @@ def compare(
     device: DeviceLike = None,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Adapt with each method and seed on the same patches, and evaluate them beside the unadapted encoder.
+    """Adapt with each method and seed on the same patches, and evaluate them beside two controls.
+
+    `unadapted` has not seen the scans. `closed-form`, for a linear head, is fitted to them but not trained.
 
     Writes a folder for each run, and `results.txt`, `results.json` and `report.html`, into `out`.
 
@@ -84,7 +86,7 @@ def compare(
         anatomy: one word, as for `adapt`.
         out: the folder to write.
         val: the scans to evaluate on. By default the `val` folders of `data`, or its subjects not adapted on.
-        labels: a CSV of those scans' files and labels, as for `evaluate`.
+        labels: a CSV of labels or a folder of label maps, as for `evaluate`.
         config: `"paper"`, `"large"`, a TOML file or a `Recipe`.
         methods: by default all six.
         seeds: each method runs once with each.
@@ -103,16 +105,18 @@ def compare(
     base, out, device = load_recipe(config), as_path(out), choose_device(device)
     require(seeds, "got no seeds: give at least one")
     check_limits({"seeds": len(seeds), "patches": patches})
-    if earlier := RunFolder(out / f"unadapted-seed{seeds[0]}", FILE_NAME, resume=True).resumed():
+    begun = (RunFolder(folder, FILE_NAME, resume=True).resumed() for folder in sorted(out.glob("*-seed*")))
+    if earlier := next(filter(None, begun), None):
         base = as_it_began(base, earlier["settings"])
-    recipes = {"unadapted": [replace(base, method="few-max", seed=seeds[0], steps=0)]}
+    recipes = {} if base.head == "mlp" else {"closed-form": [replace(base, method="few-max", seed=seeds[0], steps=0)]}
     recipes |= {
         name: [load_recipe(base, method=name, seed=s) for s in dict.fromkeys(seeds)] for name in methods or METHODS
     }
     outputs = [(out / name, output) for name, output in _OUTPUTS.items()]
     with reserved(outputs, overwrite=overwrite, inputs=[data, val, labels]):
-        _CACHE.output.check(out / "references.safetensors", overwrite=True)
-        Encoder.pretrained(base.architecture, weights=weights)  # fail now if the weights cannot be had
+        for name in ("references", "unadapted"):
+            _CACHE.output.check(out / f"{name}.safetensors", overwrite=True)
+        unadapted = Encoder.pretrained(base.architecture, weights=weights, seed=seeds[0])
         training, account = collect_patches(data, training_selection(base, anatomy, options))
         seen = [Seen.of(account.summary(training) | {"marks": account.marks(training, options)})]
         bench = held_out_bench(
@@ -126,7 +130,13 @@ def compare(
         )
         key = [_CACHE.version, bench.fingerprint(), quick]
 
-        measured, curves = {}, {}
+        def results_of(encoder: Encoder, path: Path) -> Measured:
+            measure = partial(bench.measure, encoder, quick=quick, landscape=landscape)
+            return _cached(path, [*key, landscape, encoder.fingerprint()], measure)
+
+        logger.info("unadapted:")
+        measured, curves = {"unadapted": results_of(unadapted, out / "unadapted.safetensors")}, {}
+        descriptions = {"unadapted": "ImageNet's weights and a random head, which have not seen these scans"}
         for name, own in recipes.items():
             results = []
             for recipe in own:
@@ -142,17 +152,14 @@ def compare(
                     resume=True,
                     progress=progress,
                 )
-                measure = partial(bench.measure, encoder, quick=quick, landscape=landscape)
-                results.append(
-                    _cached(folder / "evaluation.safetensors", [*key, landscape, encoder.fingerprint()], measure)
-                )
-                curves[name, recipe.seed] = RunFolder(folder, FILE_NAME).record()["losses"]
-            measured[name] = _pooled(results)
+                results.append(results_of(encoder, folder / "evaluation.safetensors"))
+                curves[recipe.name, recipe.seed] = RunFolder(folder, FILE_NAME).record()["losses"]
+            measured[own[0].name], descriptions[own[0].name] = _pooled(results), own[0].description
         references = _cached(out / "references.safetensors", key, partial(bench.references, quick=quick))
 
-        evaluation = Evaluation(bench, references, measured)
+        evaluation = Evaluation.of(bench, references, measured)
         about = {"anatomy": anatomy, "seeds": list(seeds), "recipe": asdict(base)}
         write_json(out / "results.json", about | evaluation.record())
         write_text(out / "results.txt", "\n".join(map(str, evaluation.tables())))
-        write_report(out / "report.html", evaluation, curves, about)
+        write_report(out / "report.html", evaluation, curves, about | {"methods": descriptions})
         return evaluation

@@ -26,6 +26,9 @@ GROUPS = [
         "Whether the features know the labels that you gave, on other subjects than the query's.",
         "pixel correlation",
         {
+            "organ_precision": Measure(
+                "organ precision", "the share of the five nearest that are centred on the query's organ", True
+            ),
             "precision_clean": Measure("precision", "the share of a query's five nearest that have its label", True),
             "precision_undersampled": Measure("query undersampled 4×", "the same for a zero-filled query", True),
             "precision_noisy": Measure("with 6% noise", "the same with noise of 6% of the slice's peak", True),

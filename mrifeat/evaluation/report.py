@@ -10,7 +10,6 @@ import jinja2
 from matplotlib.figure import Figure
 
 from mrifeat._core.storage import write_text
-from mrifeat.adaptation.recipe import METHODS
 from mrifeat.bank.figure import neighbours_figure
 from mrifeat.bank.retrieval import Retrieved, locate
 from mrifeat.evaluation.figures import curves_figure, decoded_figure, landscapes_figure
@@ -46,7 +45,6 @@ def write_report(
     environment = jinja2.Environment(loader=jinja2.PackageLoader("mrifeat.evaluation", "."), autoescape=True)
     page = environment.get_template("report.html").render(
         tables=evaluation.explained(),
-        methods={name: METHODS[name].description for name in evaluation.encoders if name in METHODS},
         figures={title: _inline(figure) for title, figure in figures.items()},
         **about,
         **evaluation.record(),

@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
 from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.errors import require
 from mrifeat._core.intervals import Estimate
+from mrifeat._core.kinds import has_scan_format
 from mrifeat._core.limits import check_limits
-from mrifeat._core.paths import PathLike, as_paths, short_names
+from mrifeat._core.paths import PathLike, as_path, as_paths, short_names
 from mrifeat._core.tables import Table
 from mrifeat.encoder.history import Seen
 from mrifeat.encoder.model import Encoder, as_encoder, seen_by
@@ -30,9 +31,11 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _PER_SLICE = 100
+_OUTLINED_SLICES = 64  # organs lie in any slice, not only the central ones
 _UNKNOWN = (
     "Whom {} was adapted on is not known, since its run.json (or its anchor's) is missing: they may be among these."
 )
+_WITHHELD = "The decoder NRMSE of {} is withheld: it is no better than on shuffled features. Use more scans or patches."
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,31 @@ class Evaluation:
     encoders: dict[str, Measured]
     notes: Sequence[str] = ()
 
+    @classmethod
+    def of(
+        cls, bench: Bench, references: Measured, encoders: Mapping[str, Measured], notes: Sequence[str] = ()
+    ) -> Self:
+        """Put results together, withholding any decoder NRMSE that is no better than that on shuffled features.
+
+        Args:
+            bench: the held-out patches.
+            references: what they gave with no encoder.
+            encoders: each one's results, by name.
+            notes: warnings so far.
+
+        Returns:
+            The evaluation, with a note for each withheld figure.
+        """
+        control, kept, notes = references.metrics.get("decoder_on_shuffled"), dict(encoders), list(notes)
+        for name, measured in encoders.items():
+            if control and measured.metrics["decoder_nrmse"].mean >= control.mean:
+                notes.append(_WITHHELD.format(name))
+                logger.warning(notes[-1])
+                kept[name] = replace(
+                    measured, metrics={k: v for k, v in measured.metrics.items() if k != "decoder_nrmse"}
+                )
+        return cls(bench, references, kept, notes)
+
     def landscapes(self, *, names: bool = False) -> "Figure":
         """Draw each encoder's loss landscape, if those were measured.
 
@@ -66,7 +94,7 @@ class Evaluation:
 
     def _measured(self, group: Group) -> dict[str, Measure]:
         return {
-            key: own for key, own in group.measures.items() if all(key in e.metrics for e in self.encoders.values())
+            key: own for key, own in group.measures.items() if any(key in e.metrics for e in self.encoders.values())
         }
 
     def differences(self) -> dict[str, dict[str, Estimate]]:
@@ -77,7 +105,14 @@ class Evaluation:
         """
         keys = [key for group in GROUPS for key, measure in self._measured(group).items() if measure.paired]
         (_, first), *others = self.encoders.items()
-        return {name: {key: own.metrics[key] - first.metrics[key] for key in keys} for name, own in others}
+        return {
+            name: {
+                key: own.metrics[key] - first.metrics[key]
+                for key in keys
+                if key in own.metrics.keys() & first.metrics.keys()
+            }
+            for name, own in others
+        }
 
     def explained(self) -> list[tuple[Table, str]]:
         """The `tables`, each with what it shows.
@@ -101,8 +136,11 @@ class Evaluation:
         rows = [[name, f"{found[key]:.3f}"] for key, name in DECODER_REFERENCES.items() if key in found]
         tables.append((Table("References", ["", "NRMSE"], rows), "No information, and the best linear code of 128."))
         if differences := self.differences():
-            keys = next(iter(differences.values()))
-            rows = [[headings[key], *(f"{own[key]:+.3f}" for own in differences.values())] for key in keys]
+            keys = dict.fromkeys(key for own in differences.values() for key in own)
+            rows = [
+                [headings[key], *(f"{own[key]:+.3f}" if key in own else "" for own in differences.values())]
+                for key in keys
+            ]
             table = Table(f"Difference from {next(iter(self.encoders))}", ["measure", *differences], rows)
             tables.append((table, "Paired over subjects. An interval that leaves out 0 is a clear difference."))
         return tables
@@ -158,8 +196,11 @@ def held_out_bench(
     check_limits({"patches": patches})
     marks = {mark for own in seen for mark in own.marks}
     exclude = marks | linked_marks(options, marks, {Path(file) for own in seen for file in own.files})
+    is_sheet = labels is not None and not (as_path(labels).is_dir() or has_scan_format(as_path(labels)))
+    outlines = None if labels is None or is_sheet else as_path(labels)
     selection = Selection(
         subjects=subjects,
+        slices=_OUTLINED_SLICES if outlines else Selection.slices,
         patches_per_slice=max(_PER_SLICE, patches // (10 * subjects)),
         split="val",
         anatomy=anatomy,
@@ -168,8 +209,8 @@ def held_out_bench(
     )
     found, account = collect_patches(data, selection, quiet=True)
     account.log()
-    found, sheet = (found, None) if labels is None else _labelled(found, labels)
-    bench = Bench(found, n_patches=patches, device=device, labels=sheet)
+    found, sheet = _labelled(found, labels) if labels and is_sheet else (found, None)
+    bench = Bench(found, n_patches=patches, device=device, labels=sheet, outlines=outlines)
     logger.info("Evaluating on %d patches of %d subjects.", len(bench.patches), len(bench.patches.subjects))
     return bench
 
@@ -191,7 +232,8 @@ def evaluate(
     Args:
         encoders: one, several files, or encoders by name.
         data: scans, a folder or a patch set. Under a root, the val folders.
-        labels: a CSV of file and label. It adds the neighbours' precision and the linear probe's accuracy.
+        labels: a CSV of file and label, which adds the neighbours' precision and the linear probe's accuracy. Or a
+            folder of label maps that are named after their scans, which adds the precision for organs.
         quick: leave out the convolutional decoder.
         landscape: add the loss landscape and its roughness.
         subjects: the most subjects to read.
@@ -216,5 +258,8 @@ def evaluate(
     bench = held_out_bench(
         data, seen.values(), labels=labels, subjects=subjects, patches=patches, options=options, device=device
     )
-    measured = {name: bench.measure(encoder, quick=quick, landscape=landscape) for name, encoder in loaded.items()}
-    return Evaluation(bench, bench.references(quick=quick), measured, notes)
+    measured = {}
+    for number, (name, encoder) in enumerate(loaded.items(), 1):
+        logger.info("Measuring %s, %d of %d:", name, number, len(loaded))
+        measured[name] = bench.measure(encoder, quick=quick, landscape=landscape)
+    return Evaluation.of(bench, bench.references(quick=quick), measured, notes)

@@ -123,7 +123,8 @@ class PatchSet:
         return self.crop(self.positions[index])
 
     @cached_property
-    def _starts(self) -> Tensor:
+    def starts(self) -> Tensor:
+        """Where each slice begins in `pixels`."""
         sizes = self.shapes.prod(1)
         return sizes.cumsum(0) - sizes
 
@@ -140,7 +141,7 @@ class PatchSet:
         shapes = self.shapes[slices]
         top, left = positions[:, 1:].clamp(min=0).minimum(shapes - PATCH_SIZE).unbind(1)
         rows = top[:, None] + torch.arange(PATCH_SIZE, device=positions.device)
-        return self.pixels.unfold(0, PATCH_SIZE, 1)[(self._starts[slices] + left)[:, None] + rows * shapes[:, 1:]]
+        return self.pixels.unfold(0, PATCH_SIZE, 1)[(self.starts[slices] + left)[:, None] + rows * shapes[:, 1:]]
 
     def image(self, index: int) -> Tensor:
         """A whole slice.
@@ -152,7 +153,7 @@ class PatchSet:
             A complex view `(H, W)`.
         """
         height, width = self.shapes[index].tolist()
-        return self.pixels.narrow(0, int(self._starts[index]), height * width).view(height, width)
+        return self.pixels.narrow(0, int(self.starts[index]), height * width).view(height, width)
 
     @cached_property
     def subjects(self) -> tuple[str, ...]:

@@ -74,6 +74,8 @@ def _validation_losses(projected: Array, classes: Array, folds: Array, strengths
 class ProjectAndProbe(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Pro² (Chen et al. 2023): learn orthogonal predictive directions on a source, and probe them on a target.
 
+    The default `shrink` is not in the paper: report it as "Pro² + shrink", or pass `shrink=0`.
+
     Args:
         n_components: how many directions. None picks it by cross-validation on the labels given to `fit`.
         C: the probe's inverse regularisation. None picks it in the same way.

@@ -14,6 +14,7 @@ from mrifeat.scans.source import Array
 ProbeMethod = Literal["pro2", "random", "dfr", "teney", "no-orthogonality"]
 
 METHOD_NAMES = {
+    "pro2-shrink": "Pro² + shrink",
     "pro2": "Pro²",
     "random": "random directions",
     "dfr": "plain probe",

@@ -42,7 +42,7 @@ class Study:
 
     Attributes:
         sizes: the numbers of labels per class.
-        by_method: each method's accuracy at each size.
+        by_method: each method's accuracy at each size. `pro2` is the paper's, and `pro2-shrink` our default.
         by_dimension: Pro²'s, with each fixed number of directions.
     """
 
@@ -51,16 +51,16 @@ class Study:
     by_dimension: dict[int, dict[int, Estimate]]
 
     def table(self) -> Table:
-        """A row for each method, and Pro²'s paired gain over the plain probe.
+        """A row for each method, and the saved probe's paired gain over the plain probe.
 
         Returns:
             The table. `str` of it is aligned text.
         """
-        gain = {size: self.by_method["pro2"][size] - self.by_method["dfr"][size] for size in self.sizes}
+        gain = {size: self.by_method["pro2-shrink"][size] - self.by_method["dfr"][size] for size in self.sizes}
         named = {METHOD_NAMES[method]: row for method, row in self.by_method.items()}
         rows = [
             [name, *(f"{Estimate.of(100 * value for value in cell.values):.1f}" for cell in row.values())]
-            for name, row in {**named, "Pro² − plain probe": gain}.items()
+            for name, row in {**named, "Pro² + shrink − plain probe": gain}.items()
         ]
         title = "Balanced accuracy (%) on unseen target subjects, by labelled patches per class"
         return Table(title, ["method", *map(str, self.sizes)], rows)
@@ -94,10 +94,11 @@ def run_study(source: Labelled, target: Labelled, *, seeds: int = 10, sizes: Seq
     most = min(int(np.unique(pool.labels, return_counts=True)[1].min()) for pool, _ in splits)
     sizes = [size for size in sizes if size <= most]
     require(sizes, f"a split leaves only {most} labelled patch(es) of some class: label more target scans")
-    probes = {
+    probes: dict[str | int, ProjectAndProbe] = {
         method: ProjectAndProbe(method=method, random_state=0).project(source.features, source.labels)
         for method in get_args(ProbeMethod)
     }
+    probes = {"pro2-shrink": probes["pro2"], **probes, "pro2": clone(probes["pro2"]).set_params(shrink=0)}
     probes |= {size: clone(probes["pro2"]).set_params(n_components=size) for size in probes["pro2"].dimensions()}
     accuracies = defaultdict(list)
     with threadpool_limits(1, "blas"):  # the matrices are too small to share

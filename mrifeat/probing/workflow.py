@@ -151,7 +151,7 @@ def probe_scans(
     options: ReadOptions | None = None,
     device: DeviceLike = None,
 ) -> tuple[Study, ProjectAndProbe]:
-    """Measure Pro² and its baselines on labelled scans, and fit Pro² on all the target's labels.
+    """Measure Pro² and its baselines on labelled scans, and fit Pro² + shrink on all the target's labels.
 
     Args:
         encoder: an encoder, its file or its run's folder.

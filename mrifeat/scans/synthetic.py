@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from mrifeat._core.errors import require
 from mrifeat.images.fourier import to_kspace
 from mrifeat.scans.source import Array
 
@@ -69,7 +68,7 @@ def _knee(canvas: _Canvas) -> Array:
 def _volume(canvas: _Canvas, anatomy: str, slices: int) -> Array:
     images = []
     for canvas.depth in np.linspace(0, 1, slices):
-        tissue = ndimage.gaussian_filter((_brain if anatomy == "brain" else _knee)(canvas), 0.7)
+        tissue = ndimage.gaussian_filter((_knee if anatomy == "knee" else _brain)(canvas), 0.7)
         shading = 1 + 0.05 * canvas.texture(0.8) + 0.08 * canvas.texture(18)
         images.append(tissue * shading * np.exp(0.7j * canvas.texture(40)))
     return np.stack(images)
@@ -81,8 +80,7 @@ def synthetic_volume(anatomy: str, slices: int, rng: np.random.Generator) -> Arr
 
 
 def write_synthetic_scans(folder: Path, anatomy: str, *, subjects: int = 10, slices: int = 6, seed: int = 0) -> None:
-    """Draw `subjects` multi-coil scans and write them into `folder` in fastMRI's format."""
-    require(anatomy in ("brain", "knee"), f"only brain and knee have a demo, not {anatomy!r}: pass --data (data=)")
+    """Draw `subjects` multi-coil scans and write them into `folder` in fastMRI's format. All but knees are heads."""
     folder.mkdir(parents=True, exist_ok=True)
     for subject in range(subjects):
         rng = np.random.default_rng([seed, subject])
@@ -93,7 +91,7 @@ def write_synthetic_scans(folder: Path, anatomy: str, *, subjects: int = 10, sli
         coils = _volume(canvas, anatomy, slices)[:, None] * maps / np.linalg.norm(maps, axis=0)
         coils += rng.uniform(0.004, 0.015) * rng.standard_normal((*coils.shape, 2)).view(np.complex128)[..., 0]
         coils = (5e-4 * coils).astype(np.complex64)
-        with h5py.File(folder / f"synthetic_{anatomy}_{subject:02}.h5", "w") as file:
+        with h5py.File(folder / f"synthetic_{subject:02}.h5", "w") as file:
             file["kspace"] = to_kspace(torch.from_numpy(coils)).numpy()
             file["reconstruction_rss"] = np.linalg.norm(coils, axis=1)
             file.attrs.update(acquisition="SYNTHETIC", patient_id=f"synthetic-{seed}-{subject}")

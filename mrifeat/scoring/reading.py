@@ -80,6 +80,15 @@ def _mask_file(path: Path) -> Tensor:
         return stored[0] if stored else read_prediction(path, ReadOptions())
 
 
+def read_labels(path: Path) -> Tensor:
+    """A label map's whole numbers `(slices, H, W)`."""
+    values = _mask_file(path)
+    require(
+        not values.is_complex() and (values == values.round()).all(), f"{path} is no label map: it needs whole numbers"
+    )
+    return values.long()
+
+
 def read_mask(origin: Origin | None, target: Tensor) -> Tensor:
     """Booleans of the target's shape: where a stored mask is not zero or, with None, inside the body."""
     if origin is None:

@@ -53,7 +53,16 @@ def test_the_start_leaves_out_what_a_nuisance_changes():
 
 def test_training_brings_damaged_patches_nearer_to_their_originals(weights):
     scans, unseen = head(8, 160, seed=1), mrifeat.collect_patches(head(4, 160))[0][:]
-    recipe = mrifeat.Recipe(batch_size=8, steps=25, patches_per_slice=4, learning_rate=1.5e-4)
+    recipe = mrifeat.Recipe(
+        damage=True,
+        views="plain",
+        head="pooled",
+        early_rate=1.0,
+        batch_size=8,
+        steps=25,
+        patches_per_slice=4,
+        learning_rate=1.5e-4,
+    )
     spoilt = damaged(unseen, np.random.default_rng(0))
     start, trained = (mrifeat.adapt(scans, config=recipe, steps=steps, weights=weights) for steps in (0, None))
     wanted = start.embed(unseen)

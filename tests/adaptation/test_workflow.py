@@ -10,6 +10,7 @@ import torch
 import mrifeat
 from mrifeat import Encoder, Selection, collect_patches, load_recipe
 from mrifeat._core import loop
+from mrifeat.adaptation import step as step_module
 from mrifeat.adaptation.recipe import METHODS
 from mrifeat.adaptation.step import Step
 
@@ -123,3 +124,55 @@ def test_an_anchor_is_the_start_and_its_subjects_stay_on_record(root, run, encod
     assert adapted.fingerprint() == encoder.fingerprint()
     with pytest.raises(ValueError, match="other subjects"):
         mrifeat.evaluate(tmp_path, root / "multicoil_train")
+
+
+def test_the_default_trains_on_the_papers_terms_and_every_method_on_the_same_views(adapt, monkeypatch):
+    calls = []
+
+    def record(module, name):
+        function = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, **k: calls.append((name, result := function(*a, **k))) or result)
+
+    for owner, name in ((step_module, "max_task_loss"), (step_module, "contrastive_loss"), (Step, "_crops")):
+        record(owner, name)
+    assert adapt(steps=1).provenance.recipe["method"] == "few-max"
+    assert [name for name, _ in calls] == ["_crops", "max_task_loss", "contrastive_loss"]
+    for method in METHODS:
+        adapt(steps=1, method=method, config=load_recipe(batch_size=4, head="mlp"))
+    first, *others = (views for name, views in calls[3:] if name == "_crops")
+    assert len(others) == 5
+    for views in others:
+        torch.testing.assert_close(views, first, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [({"steps": 0}, "closed-form"), ({"config": "layout"}, "few-max+layout"), ({"damage": True}, "max-degradation")],
+)
+def test_what_is_not_few_max_goes_by_its_own_name(settings, name):
+    assert load_recipe(**settings).name == name
+
+
+@pytest.mark.parametrize("config", ["default", "paper"])
+def test_each_method_gives_a_loss_of_its_own(adapt, config):
+    target = images(1, 64)
+    encoders = [adapt(config=small(config), method=method) for method in ("finetune", "few-mix", "few-max")]
+    for kind in (mrifeat.PerceptualLoss, mrifeat.FeatureDistance):
+        assert len({float(kind(encoder)(target.roll(1, 1), target)) for encoder in [None, *encoders]}) == 4
+
+
+def test_the_loss_takes_any_backbone():
+    target, loss = (
+        images(1, (40, 50)),
+        mrifeat.PerceptualLoss(Encoder(mrifeat.Architecture("resnet50", "random", "centred"))),
+    )
+    assert loss(target.roll(3, 1), target) > loss(target, target)
+
+
+def test_the_early_stages_stay_near_their_anchor(adapt, weights):
+    before, after = Encoder.pretrained(weights=weights).trunk, adapt(config=small("default")).trunk
+    early, late = (
+        (getattr(after, name)[0].conv2.weight - getattr(before, name)[0].conv2.weight).abs().mean()
+        for name in ("layer1", "layer2")
+    )
+    assert 0 < early < 0.2 * late

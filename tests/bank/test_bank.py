@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import mrifeat
 from mrifeat import Encoder, MemoryBank, Selection, index, read_scan, retrieve
 
 from factories import head, kspace_of, phantom, relative_error, write_h5
@@ -154,3 +155,32 @@ def test_features_far_from_the_origin_need_no_second_search(monkeypatch):
     monkeypatch.delattr("mrifeat.bank.search._by_differences")
     expected = torch.cdist(queries.double(), features.double()).topk(5, largest=False).indices
     assert torch.equal(MemoryBank(features).search(queries).indices, expected)
+
+
+@given(st.integers(0, 99), st.floats(0, 0.5))
+def test_every_way_to_exclude_agrees_with_brute_force(seed, share):
+    rng = np.random.default_rng(seed)
+    features, masks = torch.from_numpy(rng.standard_normal((60, 8))).float(), rng.random((60, 60)) < share
+    bank, eye = MemoryBank(features), np.eye(60, dtype=bool)
+    ways = [(masks, masks), (masks[0], masks[0]), (np.flatnonzero(masks[0]).tolist(), masks[0])]
+    for exclude, mask in [*ways, ("self", eye), (torch.arange(60)[:, None], eye)]:
+        expected = torch.cdist(features, features).masked_fill(torch.from_numpy(mask), torch.inf).topk(3, largest=False)
+        assert torch.equal(bank.search(features, 3, exclude=exclude).indices, expected.indices)
+
+
+@pytest.mark.parametrize("exclude", [[60], np.ones(59, bool), np.zeros((2, 1), int), [0.5], "self"])
+def test_a_wrong_exclusion_says_what_is_taken(exclude):
+    features = torch.randn(60, 8, generator=torch.Generator().manual_seed(0))
+    with pytest.raises(ValueError, match="got exclude"):
+        MemoryBank(features).search(features[1:4], exclude=exclude)
+
+
+def test_the_figures_rows_take_titles_and_show_no_file_name(encoder, root, tmp_path):
+    mrifeat.index(encoder, root, tmp_path / "ann.bank", selection=mrifeat.Selection(slices=1, patches_per_slice=2))
+    results = mrifeat.retrieve(tmp_path / "ann.bank", root, count=1)
+    figure = mrifeat.neighbours_figure(results, titles=["Few-Max"])
+    texts = [text.get_text() for text in figure.findobj(lambda artist: hasattr(artist, "get_text"))]
+    assert "Few-Max" in texts
+    assert not any("ann" in text for text in texts)
+    with pytest.raises(ValueError, match="one for each"):
+        mrifeat.neighbours_figure(results, titles=["a", "b"])

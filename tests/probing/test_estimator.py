@@ -109,7 +109,7 @@ def test_the_study_splits_by_subject_and_pro2_wins_without_a_shift():
     assert not set(pool.subjects) & set(test.subjects)
     study = run_study(source, target, seeds=3, sizes=(2, 8, 999))
     assert study.sizes == [2, 8]
-    assert study.by_method["pro2"][8].mean > study.by_method["dfr"][8].mean + 0.03
+    assert study.by_method["pro2-shrink"][8].mean > study.by_method["dfr"][8].mean + 0.03
     with pytest.raises(ValueError, match="one subject labelled"):
         run_study(source, target._replace(subjects=target.labels))
 

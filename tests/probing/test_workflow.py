@@ -22,7 +22,14 @@ def test_probe_then_label(cli, run, encoder, tmp_path):
     result = cli(*arguments, "--source", "target", "--labels", "labels.csv", "--predict", "target", "--json")
     assert "lost.h5" in result.err
     assert "Left out 4 source file(s)" in result.err
-    assert list(json.loads(result.out)["by_method"]) == ["pro2", "random", "dfr", "teney", "no-orthogonality"]
+    assert list(json.loads(result.out)["by_method"]) == [
+        "pro2-shrink",
+        "pro2",
+        "random",
+        "dfr",
+        "teney",
+        "no-orthogonality",
+    ]
     predictions = (tmp_path / "runs/probe/predictions.csv").read_text("utf-8-sig")
     assert [row["label"] for row in csv.DictReader(predictions.splitlines())] == ["'=fine", "coarse"] * 2
     assert "--overwrite" in cli(*arguments).err
