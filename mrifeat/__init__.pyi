@@ -77,6 +77,7 @@ from .scans.coils import restore_lost_signal as restore_lost_signal
 from .scans.discovery import Found as Found
 from .scans.discovery import find_scans as find_scans
 from .scans.formats.readers import scan_stem as scan_stem
+from .scans.identity import Subjects as Subjects
 from .scans.options import ReadOptions as ReadOptions
 from .scans.sampling import classify_sampling as classify_sampling
 from .scans.sampling import sampled_points as sampled_points
@@ -85,7 +86,7 @@ from .scans.scan import ScanError as ScanError
 from .scans.scan import ScanFile as ScanFile
 from .scans.scan import open_scan as open_scan
 from .scans.scan import read_scan as read_scan
-from .scoring.judge import Spot as Spot
 from .scoring.judge import VolumeScore as VolumeScore
 from .scoring.results import Scores as Scores
+from .scoring.spots import Spot as Spot
 from .scoring.workflow import score as score

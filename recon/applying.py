@@ -1,6 +1,7 @@
 """Reconstructing scans into fastMRI's submission format."""
 
 import io
+import json
 import logging
 import os
 import zlib
@@ -17,7 +18,7 @@ from torch import Tensor
 import mrifeat
 from mrifeat import ReadOptions, ScanError, ScanFile, require
 from recon.choices import MaskKind
-from recon.networks import load_network
+from recon.networks import load_network, trained_on
 from recon.problem import Problem, acquired_columns, make_problem
 from recon.references import REFERENCES
 from recon.settings import Settings
@@ -41,7 +42,7 @@ def problems_of(file: ScanFile, settings: Settings, slices: Sequence[int] | None
             yield problem.undersampled(settings.mask, settings.acceleration, rng)
 
 
-def _outputs(files: Sequence[ScanFile], out: Path, *, overwrite: bool) -> list[Path]:
+def _outputs(files: Sequence[ScanFile], out: Path) -> list[Path]:
     names = [
         f.path.name if f.path.suffix.lower() in (".h5", ".hdf5") else f"{mrifeat.scan_stem(f.path)}.h5" for f in files
     ]
@@ -51,10 +52,43 @@ def _outputs(files: Sequence[ScanFile], out: Path, *, overwrite: bool) -> list[P
         len(set(outputs)) == len(outputs),
         "several scans would get the same output name: apply to each folder by itself",
     )
-    for output in outputs:
-        _RECONSTRUCTION.check(output, overwrite=overwrite)
-    mrifeat.prepare_folder(out)
     return outputs
+
+
+def _is_done(output: Path, about: dict[str, str], *, overwrite: bool, resume: bool) -> bool:
+    """Whether an earlier call has written this very reconstruction. Anything else there needs `overwrite`."""
+    _RECONSTRUCTION.check(output, overwrite=True)
+    if overwrite or not output.exists():
+        return False
+    is_same = False
+    if h5py.is_hdf5(output):
+        with h5py.File(output, "r", locking=False) as file:
+            is_same = all(file.attrs.get(name) == value for name, value in about.items() if name != "left_out")
+    remedy = "--resume (resume=True) to keep it, or " * is_same
+    require(is_same and resume, f"{output} exists: pass {remedy}--overwrite (overwrite=True), or choose another path")
+    return True
+
+
+def _write(output: Path, images: Tensor, about: dict[str, str]) -> None:
+    content = io.BytesIO()  # HDF5 does not survive a full disk, so it writes to memory
+    with h5py.File(content, "w") as result:
+        result["reconstruction"] = images.numpy()
+        result.attrs.update(about)
+    with mrifeat.atomic(output) as partial:
+        partial.write_bytes(content.getbuffer())
+    logger.info("Wrote %s", output)
+
+
+def _held_out(files: list[ScanFile], seen: mrifeat.Subjects) -> list[ScanFile]:
+    if not seen.is_complete:
+        logger.warning("There is no record of whom this network was trained on, so none can be left out.")
+    subjects = seen.among(files, by_content=True)
+    kept = [file for file in files if file.subject not in subjects]
+    if subjects:
+        remedy = "--training-subjects (training_subjects=True) takes them all the same"
+        require(kept, f"every scan here is of a subject that the network was trained on: {remedy}")
+        logger.info("Left out %d subject(s) that the network was trained on: %s.", len(subjects), remedy)
+    return kept
 
 
 def _image(reconstruct: Callable[[Problem], Tensor], problem: Problem) -> Tensor:
@@ -76,6 +110,8 @@ def apply(
     options: ReadOptions | None = None,
     device: str | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    training_subjects: bool = False,
 ) -> tuple[list[Path], list[ScanError]]:
     """Reconstruct each scan into `out`, at its target's scale and shape. Returns the files written and skipped.
 
@@ -83,8 +119,11 @@ def apply(
         method: a training run's folder, `"zero-filled"` or `"l1-wavelet"`.
         mask: with `acceleration`, how to undersample full scans. By default as the network was trained.
         complex: keep the phase. fastMRI's own tools expect magnitudes.
+        resume: keep what the same call has already written.
+        training_subjects: also reconstruct the subjects that the network was trained on.
     """
-    chosen, path = mrifeat.choose_device(device), Path(method).expanduser()
+    require(not (resume and overwrite), "got both --resume (resume=True) and --overwrite (overwrite=True): give one")
+    chosen, path = mrifeat.choose_device(device, mps=False), Path(method).expanduser()
     reconstruct: Callable[[Problem], Tensor]
     if str(method) in REFERENCES:
         # fastMRI's zero-filled image has every coil in it.
@@ -98,21 +137,30 @@ def apply(
     acceleration = settings.acceleration if acceleration is None else acceleration
     settings = replace(settings, mask=mask or settings.mask, acceleration=acceleration, seed=seed)
     found = mrifeat.find_scans(data, split="val", options=options)
-    written = []
-    for file, output in zip(found.files, _outputs(found.files, out.expanduser(), overwrite=overwrite), strict=True):
-        try:
-            images = torch.stack([_image(reconstruct, problem.to(chosen)) for problem in problems_of(file, settings)])
-        except ScanError as error:
-            found.skipped.append(error)
-            continue
-        content = io.BytesIO()  # HDF5 does not survive a full disk, so it writes to memory
-        with h5py.File(content, "w") as result:
-            result["reconstruction"] = (images if complex else images.abs()).numpy()
-            result.attrs["made_by"] = f"{maker}, {settings.mask} mask at {settings.acceleration}×, seed {seed}"
-        with mrifeat.reserved([(output, _RECONSTRUCTION)], overwrite=overwrite), mrifeat.atomic(output) as partial:
-            partial.write_bytes(content.getbuffer())
-        logger.info("Wrote %s", output)
-        written.append(output)
+    files, out, written = found.files, out.expanduser(), []
+    if str(method) not in REFERENCES and not training_subjects:
+        files = _held_out(files, trained_on(path).linked(options))
+    paths = {file.path for file in files}
+    shared = {
+        "made_by": f"{maker}, {settings.mask} mask at {settings.acceleration}×, seed {seed}",
+        "values": "complex" if complex else "magnitude",
+        "left_out": json.dumps([mrifeat.digest({}, file.path.name) for file in found.files if file.path not in paths]),
+    }
+    with mrifeat.reserved([(out / ".apply", _RECONSTRUCTION)], overwrite=True):  # the folder's lock: no file is written
+        jobs = [
+            (file, output, shared | {"made_from": file.fingerprint() or ""})
+            for file, output in zip(files, _outputs(files, out), strict=True)
+        ]
+        done = [_is_done(output, about, overwrite=overwrite, resume=resume) for _, output, about in jobs]
+        for (file, output, about), is_done in zip(jobs, done, strict=True):
+            try:
+                if not is_done:
+                    problems = problems_of(file, settings)
+                    images = torch.stack([_image(reconstruct, problem.to(chosen)) for problem in problems])
+                    _write(output, images if complex else images.abs(), about)
+                written.append(output)
+            except ScanError as error:
+                found.skipped.append(error)
     if not written:
         found.nothing_usable()
     found.log()

@@ -4,4 +4,5 @@ from typing import Literal
 
 Model = Literal["modl", "varnet"]
 MaskKind = Literal["random", "equispaced"]
+Precision = Literal["auto", "float32"]
 Mode = Literal["dense", "patch"]

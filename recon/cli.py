@@ -8,7 +8,7 @@ from cyclopts import App
 
 from mrifeat import require
 from mrifeat.cli import PLAIN_FLAGS, Device, Json, OverwriteRun, Reading, Resume, Whole, report, run, training_progress
-from recon.choices import MaskKind, Mode, Model
+from recon.choices import MaskKind, Mode, Model, Precision
 
 app = App(name="mrifeat-recon", help="Train and apply a reconstruction network.", default_parameter=PLAIN_FLAGS)
 
@@ -34,6 +34,7 @@ def train(
     acceleration: Whole | None = None,
     steps: Whole | None = None,
     seed: Whole | None = None,
+    precision: Precision | None = None,
     resume: Resume = False,
     overwrite: OverwriteRun = False,
     device: Device = None,
@@ -56,11 +57,13 @@ def train(
         acceleration: By default 4.
         steps: How many steps to train.
         seed: Decides the start, the order of the slices and the masks.
+        precision: By default MoDL trains in bfloat16 where the hardware has it. float32 turns that off.
     """
     _require_extra()
+    from mrifeat import process_group
     from recon import training
 
-    with training_progress() as progress:
+    with process_group(device) as chosen, training_progress() as progress:
         record = training.train(
             data,
             out,
@@ -71,7 +74,8 @@ def train(
             init=init,
             config=config,
             options=options,
-            device=device,
+            device=chosen,
+            precision=precision,
             resume=resume,
             overwrite=overwrite,
             progress=progress,
@@ -95,6 +99,8 @@ def apply(
     acceleration: Whole | None = None,
     seed: Whole = 0,
     complex: bool = False,
+    training_subjects: bool = False,
+    resume: bool = False,
     overwrite: bool = False,
     device: Device = None,
     json: Json = False,
@@ -110,6 +116,8 @@ def apply(
         acceleration: By default the one that the network was trained with.
         seed: With each file's name, decides its mask.
         complex: Keep the phase. fastMRI's own tools expect magnitudes.
+        training_subjects: Also reconstruct the subjects that the network was trained on.
+        resume: Keep what the same command has already written.
         overwrite: Replace earlier reconstructions. Scans are never replaced.
     """
     _require_extra()
@@ -126,6 +134,8 @@ def apply(
         options=options,
         device=device,
         overwrite=overwrite,
+        resume=resume,
+        training_subjects=training_subjects,
     )
     record = {"written": written, "skipped": {str(error.path): error.reason for error in skipped}}
     report(record, [f"Reconstructed {len(written)} file(s) into {out}; skipped {len(skipped)}."], json=json)

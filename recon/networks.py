@@ -1,6 +1,5 @@
 """The two networks. Each maps a `Problem` to an image at the file's width, and has its usual loss."""
 
-from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from fastmri import SSIMLoss
 from fastmri.models import VarNet
 from torch import Tensor, nn
 
-from mrifeat import Format, autocast, fast_dtype, load_weights, seeded, smooth_phase, to_kspace
+from mrifeat import Format, RunFolder, Subjects, autocast, fast_dtype, load_weights, seeded, smooth_phase, to_kspace
 from recon.physics import Sense
 from recon.problem import Problem
 from recon.settings import Settings
@@ -30,9 +29,9 @@ class _Denoiser(nn.Sequential):
             nn.init.zeros_(parameter)  # type: ignore[arg-type]
         super().__init__(*[layer for conv in convolutions for layer in (conv, nn.ReLU(inplace=True))][:-1])
 
-    def forward(self, image: Tensor) -> Tensor:
+    def forward(self, image: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:  # type: ignore[override]
         channels = torch.view_as_real(image)[None].permute(0, 3, 1, 2)
-        with autocast(image.device, fast_dtype(image.device) if self.training else torch.float32):
+        with autocast(image.device, dtype):
             change = super().forward(channels)  # type: ignore[no-untyped-call]
         return image + 0.1 * torch.view_as_complex(change[0].permute(1, 2, 0).float().contiguous())
 
@@ -46,21 +45,22 @@ class Modl(nn.Module):
         super().__init__()
         self.settings = settings
         self.denoiser = _Denoiser(settings)
-        self.refiner = _Denoiser(settings) if settings.refine else nn.Identity()
+        self.refiner = _Denoiser(settings) if settings.refine else None
         self.log_damping = nn.Parameter(torch.full((settings.cascades,), -3.0))
         self.momentum = nn.Parameter(torch.full((settings.cascades,), 0.5))
 
     def forward(self, problem: Problem) -> Tensor:
         """The complex image."""
+        dtype = fast_dtype(problem.data.device, self.settings.precision if self.training else "float32")
         # With the smooth phase in the maps, the denoiser meets nearly real images and need not learn every phase.
         zero_filled = problem.sense.adjoint(problem.measured)
         phase = smooth_phase(zero_filled)
         sense = Sense(problem.maps * phase, problem.mask)
         image = previous = zero_filled = zero_filled * phase.conj()
         for damping, momentum in zip(self.log_damping.exp(), self.momentum, strict=True):
-            denoised, previous = self.denoiser(image + momentum * (image - previous)), image
+            denoised, previous = self.denoiser(image + momentum * (image - previous), dtype), image
             image = sense.solve(zero_filled + damping * denoised, denoised, damping, self.settings.iterations)
-        return problem.crop(self.refiner(image) * phase)
+        return problem.crop((self.refiner(image, dtype) if self.refiner else image) * phase)
 
     def usual_loss(self, prediction: Tensor, target: Tensor, data_range: float) -> Tensor:
         """L1 on the complex difference."""
@@ -102,7 +102,15 @@ def build_network(settings: Settings) -> Network:
 
 def save_network(network: Network, path: Path) -> None:
     """Write the weights and the settings, atomically."""
-    FORMAT.save(path, network.state_dict(), {"settings": asdict(network.settings)})
+    FORMAT.save(path, network.state_dict(), {"settings": network.settings.stored()})
+
+
+def trained_on(path: Path) -> Subjects:
+    """Whom a network was trained on, by the record in its run's folder."""
+    path = path.expanduser()
+    run = RunFolder(path if path.is_dir() else path.parent, FILE_NAME)
+    data = run.record().get("data") if run.has_record and path in (run.path, run.result) else None
+    return Subjects.of(data) if data else Subjects(is_complete=False)
 
 
 def load_network(path: Path) -> Network:

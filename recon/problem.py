@@ -82,6 +82,10 @@ class Problem:
         top = int(rng.integers(self.data.shape[1] - rows + 1))
         return replace(self, data=self.data[:, top : top + rows].clone(), maps=self.maps[:, top : top + rows].clone())
 
+    def pin_memory(self) -> Self:
+        """The same problem in page-locked memory, from which a GPU copies without making the host wait."""
+        return replace(self, data=self.data.pin_memory(), maps=self.maps.pin_memory(), mask=self.mask.pin_memory())
+
     def to(self, device: torch.device) -> Self:
         """The same problem on `device`."""
         data, maps, mask = (

@@ -1,9 +1,10 @@
 """The settings of a reconstruction run. The defaults suit a laptop's CPU; `configs/recon-gpu.toml` is full size."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from mrifeat import check_limits, check_minimum, check_types, require
-from recon.choices import MaskKind, Model
+from recon.choices import MaskKind, Model, Precision
 
 _WIDEST = 4096
 
@@ -29,6 +30,7 @@ class Settings:
     warmup: float = 0.03
     seed: int = 0
     workers: int = 0
+    precision: Precision = "auto"
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -43,6 +45,10 @@ class Settings:
         check_minimum(self, 0, "learning_rate", strict=True)
         require(self.rows == 0 or self.rows >= 32, f"got rows = {self.rows}: use at least 32, or 0 for whole slices")
         require(self.warmup < 1, f"got warmup = {self.warmup}: it must be below 1")
+
+    def stored(self) -> dict[str, Any]:
+        """What files keep. The precision belongs to the machine, so a run may resume under another."""
+        return {name: value for name, value in asdict(self).items() if name != "precision"}
 
 
 VARNET_DEFAULTS = {"channels": 8, "layers": 4}  # its U-Nets double their channels at each level

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 import mrifeat
 from mrifeat import Encoder, PerceptualLoss, ReadOptions, RunFolder, ScanFile, require
 from recon.choices import Mode
-from recon.networks import FILE_NAME, Network, build_network, load_network, save_network
+from recon.networks import FILE_NAME, Network, build_network, load_network, save_network, trained_on
 from recon.problem import Problem
 from recon.settings import ARCHITECTURE, VARNET_DEFAULTS, Settings
 from recon.stream import Stream
@@ -93,7 +93,11 @@ def fit(network: Network, stream: Stream, loss: Term, device: torch.device, **lo
         if batches is None:  # a resumed run starts in the middle
             size = mrifeat.world_size()
             items = range(step * size + mrifeat.rank(), settings.steps * size, size)
-            workers = {"num_workers": settings.workers, "worker_init_fn": _outlive_a_stop}
+            workers = {
+                "num_workers": settings.workers,
+                "worker_init_fn": _outlive_a_stop,
+                "pin_memory": device.type == "cuda",
+            }
             batches = iter(DataLoader(stream, batch_size=None, sampler=items, **workers))  # type: ignore[arg-type]
         problem, peak = next(batches)
         problem = problem.to(device)
@@ -134,7 +138,7 @@ def train(
     init: Path | None = None,
     config: str | None = None,
     options: ReadOptions | None = None,
-    device: str | None = None,
+    device: str | torch.device | None = None,
     resume: bool = False,
     overwrite: bool = False,
     progress: Callable[[int, int, float], None] | None = None,
@@ -156,19 +160,21 @@ def train(
     )
     require(mode == "dense" or encoder, "--mode (mode=) patch needs --encoder (encoder=)")
     run = RunFolder(out.expanduser(), FILE_NAME, resume, overwrite)
-    with mrifeat.process_group(device) as chosen, run.held([init]):
+    chosen = mrifeat.choose_device(device, mps=False)
+    with run.held([init]):
         network = _start(config, init and init.expanduser(), overrides).to(chosen)
         settings = network.settings
         adapted = None if encoder is None else Encoder.load(encoder)
         term = PerceptualLoss(adapted, mode=mode) if adapted or perceptual else None
         training, validation = split_scans(data, options)
         stream = Stream(training, settings)
-        identity = asdict(replace(settings, workers=0)) | {
+        checksums = [file.fingerprint() for file in training]
+        identity = replace(settings, workers=0).stored() | {
             "start": mrifeat.digest(network.state_dict()),
             "perceptual": term
             and [mrifeat.digest({}, [adapted and adapted.fingerprint(), mode, None, "mean"]), weight],
             "scans": mrifeat.digest({}, [[file.path.name, file.n_slices] for file in training]),
-            "content": mrifeat.digest({}, [file.fingerprint() for file in training]),
+            "content": mrifeat.digest({}, checksums),
             "processes": mrifeat.world_size(),
         }
         if run.is_done(identity):
@@ -181,18 +187,22 @@ def train(
         problems = [problem.to(chosen) for problem in _validation_problems(validation, settings)]
         metrics: dict[str, float] = {}
 
-        def after_step(done: int, total: int, loss: float) -> None:
-            if progress:
-                progress(done, total, loss)
-            if problems and mrifeat.rank() == 0 and (total - done) % math.ceil(total / _VALIDATIONS) == 0:
+        def after_step(done: int) -> None:
+            is_due = (settings.steps - done) % math.ceil(settings.steps / _VALIDATIONS) == 0
+            if problems and mrifeat.rank() == 0 and is_due:
                 metrics.update(validate(network, problems))
                 logger.info(
                     "validation at step %d: %s", done, ", ".join(f"{k.upper()} {v:.4f}" for k, v in metrics.items())
                 )
 
-        history = fit(
-            network, stream, objective(network, term, weight), chosen, run=run, settings=identity, progress=after_step
-        )
-        record = {"settings": identity, "weight": weight, "validation": metrics, "device": str(chosen)}
+        loop = {"run": run, "settings": identity, "progress": progress, "after_step": after_step}
+        history = fit(network, stream, objective(network, term, weight), chosen, **loop)
+        seen = {
+            "subjects": sorted({name for file in training for name in (file.subject, file.own_subject)}),
+            "checksums": sorted(filter(None, checksums)),
+            "files": [str(file.path.absolute()) for file in training],
+        }
+        seen |= (trained_on(init) if init else mrifeat.Subjects()).as_anchor()
+        record = {"settings": identity, "weight": weight, "validation": metrics, "device": str(chosen), "data": seen}
         run.complete(partial(save_network, network), record | history.summary())
     return run.record()

@@ -1,6 +1,7 @@
 """Tiny scans that the tests make for themselves. Transforms are NumPy's, so they check the package's own."""
 
 import h5py
+import nibabel
 import numpy as np
 import torch
 from scipy import ndimage
@@ -111,3 +112,11 @@ def value_and_gradient(loss, prediction, *arguments, **options):
 
 def assert_embeds(encoder, patches, embeddings):
     np.testing.assert_allclose(encoder.embed(patches, precision="float32"), embeddings, atol=2e-5)
+
+
+def write_nifti(path, volume, affine=None):
+    """Slices go last. By default the voxels are 1×1×3 mm, and lie as a scanner's axial series does."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    affine = np.diag([-1.0, -1, 3, 1]) if affine is None else affine
+    nibabel.save(nibabel.Nifti1Image(np.ascontiguousarray(np.asarray(volume).T), affine), path)
+    return path

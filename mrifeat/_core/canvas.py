@@ -1,7 +1,6 @@
 """Grids of image panels, and saving a figure."""
 
 import math
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -24,18 +23,24 @@ ACCENT = "#ffb000"
 FONT_SIZE = 8
 _MAKER_KEYS = {".png": "Software", ".pdf": "Creator", ".svg": "Creator"}
 _GAP, _TITLE = 0.05, 0.2  # inches
+_DPI, _PAGE = 150, 7.01  # a figure that fits a page, of this many inches, gets the 300 that journals ask for
 
 
 def figure_output(command: str) -> Output:
-    """A command's figure. It knows its own by the maker that the file's metadata names."""
-    return Output("figure", tuple(_MAKER_KEYS), re.compile(f"mrifeat {command}".encode()).search)
+    """A command's figure."""
+    return Output("figure", tuple(_MAKER_KEYS), command)
 
 
 def save_figure(figure: Figure, path: PathLike, command: str) -> None:
     """Write PNG, PDF or SVG by the suffix, atomically. Journals refuse matplotlib's default Type 3 fonts."""
     suffix = Path(path).suffix.lower()
     with atomic(path) as partial, matplotlib.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(partial, format=suffix[1:], dpi=150, metadata={_MAKER_KEYS[suffix]: f"mrifeat {command}"})
+        figure.savefig(
+            partial,
+            format=suffix[1:],
+            dpi=_DPI if figure.get_figwidth() > _PAGE else 2 * _DPI,
+            metadata={_MAKER_KEYS[suffix]: f"mrifeat {command}"},
+        )
 
 
 def anonymous(names: Iterable[str], word: str) -> dict[str, str]:
@@ -43,14 +48,18 @@ def anonymous(names: Iterable[str], word: str) -> dict[str, str]:
     return {name: f"{word} {number}" for number, name in enumerate(dict.fromkeys(names), 1)}
 
 
-def panels(n_rows: int, n_columns: int, *, size: float, left: float = _GAP, right: float = _GAP) -> tuple[Figure, Any]:
-    """Square panels of `size` inches without ticks, with room for a title over each. Margins are in inches too."""
+def panels(
+    n_rows: int, n_columns: int, *, size: float, left: float = _GAP, right: float = _GAP, titled: bool = True
+) -> tuple[Figure, Any]:
+    """Square panels of `size` inches without ticks. The first row has room for titles, and all have if `titled`."""
     check_limits({"panels": n_rows * n_columns})
-    width, height = left + n_columns * (size + _GAP) - _GAP + right, n_rows * (size + _TITLE) + _GAP
+    between = _TITLE if titled else _GAP
+    width = left + n_columns * (size + _GAP) - _GAP + right
+    height = _TITLE + n_rows * (size + between) - between + _GAP
     figure = Figure((width, height))
     spacing = {"left": left / width, "right": 1 - right / width, "bottom": _GAP / height, "top": 1 - _TITLE / height}
     grid = figure.subplots(
-        n_rows, n_columns, squeeze=False, gridspec_kw=spacing | {"wspace": _GAP / size, "hspace": _TITLE / size}
+        n_rows, n_columns, squeeze=False, gridspec_kw=spacing | {"wspace": _GAP / size, "hspace": between / size}
     )
     for axes in grid.flat:
         axes.set_axis_off()

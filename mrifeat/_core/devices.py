@@ -14,11 +14,12 @@ Precision = Literal["auto", "float32", "bfloat16"]
 DeviceLike = str | torch.device | None
 
 
-def choose_device(name: DeviceLike = None) -> torch.device:
+def choose_device(name: DeviceLike = None, *, mps: bool = True) -> torch.device:
     """Pick the device to compute on.
 
     Args:
         name: `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`. By default CUDA when there is one.
+        mps: accept Apple's GPUs, which lack the float64 and complex arithmetic that the commands need.
 
     Returns:
         The device, checked to be usable.
@@ -29,6 +30,7 @@ def choose_device(name: DeviceLike = None) -> torch.device:
         device = torch.device(name)
     except RuntimeError as error:
         raise InputError(f"unknown device {name!r}: use cpu, cuda, cuda:N or mps") from error
+    require(mps or device.type != "mps", "mps serves only the loss and Encoder.embed: use --device cpu (device='cpu')")
     count = torch.cuda.device_count()
     usable = device.type == "cpu" or (device.type == "cuda" and (device.index or 0) < count)
     usable |= device.type == "mps" and torch.backends.mps.is_available()

@@ -7,9 +7,14 @@ SCAN_FORMATS = {
     **dict.fromkeys((".h5", ".hdf5", ".mrd"), "hdf5"),
     **dict.fromkeys((".cfl", ".hdr"), "bart"),
     **dict.fromkeys((".npy", ".npz"), "numpy"),
-    **dict.fromkeys((".nii", ".nii.gz"), "nifti"),
+    **dict.fromkeys((".nii", ".nii.gz", ".img", ".mgz", ".mgh"), "nifti"),
+    **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
+    **dict.fromkeys((".pt", ".pth"), "tensors"),
+    **dict.fromkeys((".par", ".rec"), "parrec"),
     ".mat": "matlab",
 }
+COMPANION_SUFFIXES = {".hdr", ".rec", ".raw", ".zraw"}  # of files that are a part of another's scan
+PICTURE_SUFFIXES = {".png", ".tif", ".tiff"}
 UNREAD_FORMATS = {".dat": "looks like Siemens raw data: convert it with siemens_to_ismrmrd and pass the .h5 file"}
 SCAN_SUFFIXES = SCAN_FORMATS.keys() | UNREAD_FORMATS.keys()
 
@@ -26,7 +31,7 @@ def _has_at(path: Path, offset: int, mark: bytes) -> bool:
 
 def is_safetensors(path: Path) -> bool:
     """Whether `path` is a safetensors file, by its first bytes: encoders and patch sets may have any name."""
-    return path.is_file() and _has_at(path, 8, b'{"')
+    return path.is_file() and os.access(path, os.R_OK) and _has_at(path, 8, b'{"')
 
 
 def is_dicom(path: Path) -> bool:

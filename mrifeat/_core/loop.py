@@ -123,6 +123,7 @@ def train(
     run: RunFolder | None = None,
     settings: dict[str, Any] | None = None,
     progress: Progress | None = None,
+    after_step: Callable[[int], None] | None = None,
     max_gradient_norm: float | None = None,
     start: Mapping[str, Tensor] | None = None,
 ) -> History:
@@ -138,6 +139,7 @@ def train(
         run: the folder for checkpoints. None writes nothing.
         settings: what must be the same for a checkpoint to be resumed.
         progress: called after each step with the steps done, the steps in all, and the step's loss.
+        after_step: called with the steps done, while the model has that step's weights. On a GPU `progress` lags.
         max_gradient_norm: clip the gradient to this length.
         start: tensors for the checkpoint to keep, which `RunFolder.start` gives back.
 
@@ -166,12 +168,16 @@ def train(
                 nn.utils.clip_grad_norm_(model.parameters(), max_gradient_norm)
             optimizer.step()
             unreported.append(loss.detach())
-            if (steps - step - 1) % REPORT_STEPS.get(loss.device.type, 1):
+            if after_step:
+                after_step(step + 1)
+            # A stop is looked for at every step, since torchrun allows only 30 seconds for it.
+            stopping, is_due = in_any_process(stop.is_set(), time.perf_counter() - saved_at > CHECKPOINT_SECONDS)
+            if (steps - step - 1) % REPORT_STEPS.get(loss.device.type, 1) and not (stopping or is_due):
                 continue
 
             _report(history, unreported, reported_at, steps, progress)
             unreported.clear()
-            stopping, is_due = in_any_process(stop.is_set(), time.perf_counter() - saved_at > CHECKPOINT_SECONDS)
+            stopping = stopping or (world_size() == 1 and stop.is_set())
             if stopping or is_due or step + 1 == steps:
                 _check_finite(all(tensor.isfinite().all() for tensor in model.state_dict().values()), step + 1)
                 if run:

@@ -2,14 +2,15 @@
 
 1. An input is never written over.
 2. A scan, or a stored file of another kind, is never replaced.
-3. A command may replace its own figure or table. Any other file needs `overwrite`.
+3. A command may replace a figure or table that is byte for byte what it wrote. Any other file needs `overwrite`.
 """
 
+import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from mrifeat._core.writing import locked
 
 RECORD_NAME = "run.json"
 _START = 1024  # bytes that tell a file's format
-_LARGEST_OWN = 2**28  # bytes, of a figure, a table or a header
+_LARGEST_HEADER = 2**28  # bytes
 
 
 def _hdf5_kind(path: Path) -> str | None:
@@ -41,7 +42,7 @@ def stored_kind(path: Path) -> str | None:
     with path.open("rb") as file:
         start, kind = file.read(_START), None
         if is_safetensors(path):
-            header = start + file.read(min(int.from_bytes(start[:8], "little"), _LARGEST_OWN))
+            header = start + file.read(min(int.from_bytes(start[:8], "little"), _LARGEST_HEADER))
             kind = (found := re.search(rb'"mrifeat":"\{\\"format\\": \\"([\w ]+)', header)) and found[1].decode()
     if start.startswith(b"\x89HDF"):
         kind = _hdf5_kind(path)
@@ -71,12 +72,29 @@ class Output:
     Attributes:
         kind: its name. For a stored file, that of its `Format`.
         suffixes: those that its name may end in. By default any.
-        is_own: tells from a file's bytes that the same command wrote it, so that it may be replaced unasked.
+        maker: the command that writes it, if that may replace its own unedited file unasked.
     """
 
     kind: str
     suffixes: tuple[str, ...] = ()
-    is_own: Callable[[bytes], object] | None = None
+    maker: str | None = None
+
+    def _receipt(self, path: Path) -> tuple[Path, str]:
+        """Where this user's note of writing `path` is kept, and what it says if the file is unedited: two hashes."""
+        state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+        name = hashlib.sha256(os.fsencode(f"{self.maker} {path.resolve()}")).hexdigest()
+        with path.open("rb") as file:
+            return state / "mrifeat" / "written" / name, hashlib.file_digest(file, "sha256").hexdigest()
+
+    def _is_own(self, path: Path) -> bool:
+        receipt, content = self._receipt(path)
+        return os.access(receipt, os.R_OK) and receipt.read_bytes() == content.encode()
+
+    def _note(self, path: Path) -> None:
+        with suppress(OSError):  # then the file merely needs `overwrite` next time
+            receipt, content = self._receipt(path)
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            receipt.write_bytes(content.encode())
 
     def check(self, path: PathLike, *, overwrite: bool, inputs: Iterable[object] = ()) -> None:
         """Refuse a path at which something would be lost.
@@ -96,9 +114,13 @@ class Output:
         found = stored_kind(path.resolve())
         require(found in (None, self.kind), f"{path} holds a {found}, which is never replaced: choose another path")
         require(
-            overwrite or (self.is_own and path.stat().st_size < _LARGEST_OWN and self.is_own(path.read_bytes())),
+            overwrite or (self.maker and self._is_own(path)),
             f"{path} exists: choose another path, or pass --overwrite (overwrite=True)",
         )
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
 @contextmanager
@@ -115,10 +137,14 @@ def reserved(
     Yields:
         Nothing.
     """
-    wanted, inputs = [(path, output) for path, output in outputs if path is not None], list(inputs)
+    wanted, inputs = [(as_path(path), output) for path, output in outputs if path is not None], list(inputs)
     with ExitStack() as locks:
         for path, output in wanted:
             if rank() == 0:
                 locks.enter_context(locked(path, wait=False))
             output.check(path, overwrite=overwrite, inputs=inputs)
+        before = [_stamp(path) for path, _ in wanted]
         yield
+        for (path, output), stamp in zip(wanted, before, strict=True):
+            if output.maker and _stamp(path) != stamp:
+                output._note(path)

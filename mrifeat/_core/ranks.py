@@ -1,8 +1,9 @@
-"""Running as one of several processes under `torchrun`. With one process, everything here does nothing."""
+"""Sharing work among processes. Outside `process_group` everything here does nothing, whatever groups exist."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -10,9 +11,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mrifeat._core.devices import DeviceLike, choose_device
+from mrifeat._core.launch import launched_rank
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_is_shared = ContextVar("is_shared", default=False)
 
 
 def world_size() -> int:
@@ -21,7 +25,7 @@ def world_size() -> int:
     Returns:
         1, except inside `process_group` under `torchrun`.
     """
-    return dist.get_world_size() if dist.is_initialized() else 1
+    return dist.get_world_size() if _is_shared.get() else 1
 
 
 def rank() -> int:
@@ -30,12 +34,14 @@ def rank() -> int:
     Returns:
         A number from 0 to `world_size() − 1`.
     """
-    return dist.get_rank() if dist.is_initialized() else 0
+    return dist.get_rank() if _is_shared.get() else 0
 
 
 @contextmanager
 def process_group(device: DeviceLike = None) -> Iterator[torch.device]:
-    """Join the job if `torchrun` started this process.
+    """Share the work of the calls in this block among a job's processes, all of which must make those calls.
+
+    It takes torch's default group, or makes one if `torchrun` started this process.
 
     Args:
         device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default CUDA when there is one.
@@ -43,21 +49,20 @@ def process_group(device: DeviceLike = None) -> Iterator[torch.device]:
     Yields:
         The device that this process should use.
     """
-    chosen = choose_device(device)
-    if dist.is_initialized() or int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    chosen = choose_device(device, mps=False)
+    with ExitStack() as stack:
+        if not dist.is_initialized() and launched_rank() is not None and int(os.environ["WORLD_SIZE"]) > 1:
+            if chosen.type == "cuda":
+                chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+                torch.cuda.set_device(chosen)
+            # torchrun sets one thread a process, whatever the job was given.
+            cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(max(cpus // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1))
+            dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+            stack.callback(dist.destroy_process_group)
+        stack.callback(_is_shared.reset, _is_shared.set(dist.is_initialized()))
         yield chosen
-        return
-    if chosen.type == "cuda":
-        chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
-        torch.cuda.set_device(chosen)
-    # torchrun sets one thread a process, whatever the job was given.
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    torch.set_num_threads(max(cpus // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1))
-    dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
-    try:
-        yield chosen
-    finally:
-        dist.destroy_process_group()
 
 
 def barrier() -> None:

@@ -2,16 +2,23 @@
 
 import errno
 import glob
+import logging
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import PathLike, as_path
 
+logger = logging.getLogger(__name__)
+
+# How flock fails on Lustre without it, on NFS without a lock daemon, on SMB or FUSE, and on Cray's DVS.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -41,6 +48,11 @@ def clear_leftovers(path: Path) -> None:
         leftover.unlink(missing_ok=True)
 
 
+@cache
+def _warn_of_no_locks(folder: Path) -> None:
+    logger.warning("%s is on a file system without locks: let only one job write there at a time.", folder)
+
+
 @contextmanager
 def locked(path: PathLike, *, wait: bool) -> Iterator[Path]:
     """Be the only writer of `path`, and yield the file that it names. The system unlocks it if the process dies."""
@@ -49,17 +61,23 @@ def locked(path: PathLike, *, wait: bool) -> Iterator[Path]:
     real = as_path(path).resolve()
     require(not real.is_dir(), f"{path} is a folder: give a file name")
     prepare_folder(real.parent)
-    lock = FileLock(real.with_name(f".{real.name}.lock"), is_singleton=True)
+    # A lock that is a mere file would outlive a killed job, and keep it from resuming on another node.
+    lock = FileLock(real.with_name(f".{real.name}.lock"), is_singleton=True, fallback_to_soft=False)
     try:
         lock.acquire(blocking=wait)
     except Timeout:
         raise InputError(f"{path} is being written by another process: wait for it, or choose another path") from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        _warn_of_no_locks(real.parent)
+    is_outermost = lock.lock_counter <= 1
     try:
-        if lock.lock_counter == 1:
+        if is_outermost:
             clear_leftovers(real)
         yield real
     finally:
-        if lock.lock_counter == 1:
+        if is_outermost:
             with suppress(OSError):  # Windows removes it on release
                 Path(lock.lock_file).unlink()
         lock.release()
@@ -86,7 +104,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
         A hidden path to write. It replaces `path` only if the block ends without an error.
     """
     with locked(path, wait=True) as real:
-        partial = workspace_of(real) / real.name
+        partial = workspace_of(real) / f"{uuid.uuid4().hex}{real.suffix}"  # its own, even where there are no locks
         try:
             partial.parent.mkdir(0o700)
             partial.touch()

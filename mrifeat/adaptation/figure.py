@@ -10,9 +10,9 @@ from mrifeat._core.errors import require
 from mrifeat.adaptation.damage import from_spoilt, undersampled
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.model import Encoder
+from mrifeat.patches.corners import PATCH_SIZE
 from mrifeat.patches.neighbours import N_NEIGHBOURS, nearest_of_others, share_kept
 from mrifeat.patches.patchset import PatchSet
-from mrifeat.patches.tissue import PATCH_SIZE
 
 _QUERIES = 60
 

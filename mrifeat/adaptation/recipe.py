@@ -111,7 +111,7 @@ class Recipe:
     steps: int | None = None
     batch_size: int = 48
     optimizer: Optimizer = "adam"
-    learning_rate: float = 3e-4
+    learning_rate: float = 5e-4
     early_rate: float = 0.1
     momentum: float = 0.9
     weight_decay: float = 0.0

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from mrifeat._core.devices import sent
 from mrifeat.adaptation.damage import damaged
+from mrifeat.patches.corners import PATCH_SIZE
 from mrifeat.patches.patchset import PatchSet
-from mrifeat.patches.tissue import PATCH_SIZE
 
 # Deviations: in radians, of the log of the size, in pixels, in pixels, of the log of the gain and of the gamma.
 _ROTATION, _ZOOM, _WARP, _SHIFT, _BIAS, _GAMMA = 0.2, 0.15, 4.0, 2.0, 0.2, 0.2
 _N_KNOTS = 5  # of the warp, along each side. It is odd, so that one knot can pin the centre.
 _MARGIN = 24  # pixels round a patch that its view may reach into
-_DEGRADED_SHARE = 0.7
+_DEGRADED_SHARE = 0.9
 
 
 def _adjacent_slices(patches: PatchSet) -> Tensor:

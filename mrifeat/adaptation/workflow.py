@@ -15,20 +15,21 @@ import torch
 from torch import Tensor
 
 from mrifeat._core.choices import Backbone, MethodName
-from mrifeat._core.devices import DeviceLike, Precision, fast_dtype
+from mrifeat._core.devices import DeviceLike, Precision, choose_device, fast_dtype
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.loop import History, Progress, train
+from mrifeat._core.outputs import reserved
 from mrifeat._core.paths import PathLike, as_path, as_paths
-from mrifeat._core.ranks import from_first_process, process_group, rank, world_size
+from mrifeat._core.ranks import from_first_process, rank, world_size
 from mrifeat._core.runs import RunFolder
 from mrifeat._core.storage import with_prefix, write_text
 from mrifeat.adaptation.recipe import DEFAULT_STEPS, METHODS, Recipe, as_it_began, load_recipe
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
-from mrifeat.encoder.history import Seen
 from mrifeat.encoder.model import FILE_NAME, Encoder, Provenance, as_encoder, seen_by
 from mrifeat.patches.patchset import PatchSet
 from mrifeat.patches.selection import Account, Data, Selection, collect_patches
+from mrifeat.scans.identity import Subjects
 from mrifeat.scans.options import ReadOptions
 
 logger = logging.getLogger(__name__)
@@ -79,8 +80,8 @@ def _draw_demo(path: Path, patches: PatchSet, before: Encoder, after: Encoder) -
     from mrifeat._core.canvas import figure_output, save_figure  # matplotlib is slow to import
     from mrifeat.adaptation.figure import adapting_figure
 
-    with suppress(InputError):  # a user's file of that name stays, and one subject has no neighbours
-        figure_output("adapt").check(path, overwrite=False)
+    # A user's file of that name stays, and one subject has no neighbours.
+    with suppress(InputError), reserved([(path, figure_output("adapt"))], overwrite=False):
         save_figure(adapting_figure(patches, before, after), path, "adapt")
 
 
@@ -194,7 +195,8 @@ def adapt(
             require(path.exists(), f"{path} does not exist: check the path")
     run = None if out is None else RunFolder(as_path(out), FILE_NAME, resume, overwrite)
 
-    with process_group(device) as device, run.held([anchor, weights]) if run else nullcontext():
+    device = choose_device(device, mps=False)
+    with run.held([anchor, weights]) if run else nullcontext():
         if earlier := run and run.resumed():
             recipe = as_it_began(recipe, earlier["settings"])
         anchor = None if anchor is None else as_encoder(anchor)
@@ -236,8 +238,8 @@ def adapt(
             anatomy, data is None or encoder.provenance.demo, asdict(recipe) | {"method": recipe.name}
         )
         summary = account.summary(patches) | {"marks": account.marks(patches, options)}
-        summary |= (seen_by(anchor) if anchor else Seen()).as_anchor()
-        encoder.history = Seen.of(summary)
+        summary |= (seen_by(anchor) if anchor else Subjects()).as_anchor()
+        encoder.history = Subjects.of(summary)
         if run:
             hardware = {"device": str(device), "dtype": str(dtype).removeprefix("torch."), "processes": world_size()}
             record = {

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from mrifeat._core.canvas import anonymous, box, label_row, panels, show, show_phase
 from mrifeat._core.errors import require
 from mrifeat.bank.retrieval import Retrieved
-from mrifeat.patches.tissue import PATCH_SIZE
+from mrifeat.patches.corners import PATCH_SIZE
 
 
 def check_titles(titles: Sequence[str], n_banks: int) -> None:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mrifeat._core.devices import DeviceLike
+from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.errors import require
 from mrifeat._core.outputs import reserved, stored_kind
 from mrifeat._core.paths import PathLike, as_path
-from mrifeat._core.ranks import barrier, process_group, rank, world_size
+from mrifeat._core.ranks import barrier, rank, world_size
 from mrifeat._core.storage import Format, with_prefix
 from mrifeat._core.writing import workspace_of
 from mrifeat.bank.file import FORMAT, BankFile, Entry, pack, writing_bank
@@ -122,7 +122,8 @@ def index(
         f"{out} exists: pass --add (add=True) to extend it, or --overwrite (overwrite=True)",
     )
     inputs = [encoder, data, selection.options.subjects]
-    with process_group(device) as device, ExitStack() as stack:
+    device = choose_device(device, mps=False)
+    with ExitStack() as stack:
         stack.enter_context(reserved([(out, FORMAT.output)], overwrite=add or overwrite, inputs=inputs))
         encoder = as_encoder(encoder)
         old = _extended(out, encoder) if add and out.exists() else None

@@ -1,5 +1,6 @@
 """Finding a query patch's nearest neighbours in banks."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat._core.devices import DeviceLike
+from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.kinds import is_safetensors
 from mrifeat._core.limits import check_limits
@@ -16,14 +17,16 @@ from mrifeat._core.paths import PathLike, Paths, as_path, as_paths, short_names
 from mrifeat._core.tables import Table
 from mrifeat.bank.memory import MemoryBank
 from mrifeat.encoder.model import Encoder, as_encoder
-from mrifeat.images.filters import blur, to_channels
-from mrifeat.images.frame import body_mask
+from mrifeat.images.filters import blur
+from mrifeat.images.tissue import body_mask
+from mrifeat.patches.corners import PATCH_SIZE
 from mrifeat.patches.patchset import Origin, PatchSet, rank_within, short_subject
 from mrifeat.patches.selection import Selection, collect_patches, origins_of
-from mrifeat.patches.tissue import PATCH_SIZE
 from mrifeat.scans.discovery import find_scans
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.scan import reading
+
+logger = logging.getLogger(__name__)
 
 _HALF = PATCH_SIZE // 2
 _CANDIDATES = 8  # random patches for each query, of which only the innermost are taken
@@ -132,7 +135,7 @@ def _queries(pool: PatchSet, count: int, seed: int) -> list[int]:
     order = _in_turns(pool, order)[: _CANDIDATES * count**2]
     depths, positions = torch.zeros(len(order)), pool.positions[order]
     for number in positions[:, 0].unique().tolist():
-        own, body = positions[:, 0] == number, body_mask(to_channels(pool.image(number)[None]))[0]
+        own, body = positions[:, 0] == number, body_mask(pool.image(number)[None])[0]
         depths[own] = blur(body.float(), _DEPTH_SIGMA)[positions[own, 1] + _HALF, positions[own, 2] + _HALF]
     order = order[(depths < _DEPTH * depths.max()).argsort(stable=True)]
     return _in_turns(pool, order)[:count].tolist()
@@ -142,15 +145,14 @@ def _from_one_scan(
     path: Path, index: int | None, at: tuple[int, int] | None, count: int, seed: int, options: ReadOptions | None
 ) -> tuple[PatchSet, set[str]]:
     """The queries, and the checksums that recognise their scan in a bank."""
-    require(
-        not path.is_dir() and not is_safetensors(path),
-        f"--slice (slice=) and --at (at=) need one scan as the query, not {path}",
-    )
+    need = f"--slice (slice=) and --at (at=) need one scan as the query, not {path}"
+    require(not is_safetensors(path), need)
     found = find_scans(path, options=options)
+    require(len(found.files) <= 1, need)
     file = found.files[0] if found.files else found.nothing_usable()
     middle = file.central(1)[0]
     scan = file.read([middle] if index in (None, middle) else [index or 0, middle])
-    image, origins = scan.images[:1], origins_of(scan)[:1]
+    image, origins = scan.standardised()[:1], origins_of(scan)[:1]
     with reading(path):
         if at is None:
             return PatchSet.cut(image, origins, per_slice=_CANDIDATES * count, seed=[seed]), set(scan.checksums)
@@ -163,10 +165,18 @@ def _from_one_scan(
     return PatchSet(image.flatten(), shape[None], (origins[0],), positions), set(scan.checksums)
 
 
-def _own_patches(bank: MemoryBank, origin: Origin, checksums: set[str]) -> Tensor:
+def _own_patches(bank: MemoryBank, subject: str, checksums: set[str]) -> Tensor:
+    """Those of the query's subject. A scan with no id is known again by its slices, wherever it has moved."""
     assert bank.file
-    subjects = {origin.subject} | {other.subject for other in bank.file.origins if other.checksum in checksums}
-    return torch.tensor([other.subject in subjects for other in bank.file.origins])[bank.file.positions[:, 0]]
+    copies = {origin.subject: origin.file for origin in bank.file.origins if origin.checksum in checksums}
+    subjects = {subject}
+    for other, file in copies.items():
+        is_moved = Path(subject).is_absolute() or Path(other).is_absolute()
+        subjects |= {other} if is_moved else set()
+        if other != subject:
+            fate = "is left out as the query's own" if is_moved else f"is filed under another subject, {other}"
+            logger.warning("%s has the very same slices as the query, and %s.", file, fate)
+    return torch.tensor([origin.subject in subjects for origin in bank.file.origins])[bank.file.positions[:, 0]]
 
 
 def retrieve(
@@ -190,7 +200,7 @@ def retrieve(
         query: a scan, a folder or a patch set.
         k: how many neighbours.
         slice: the query's slice. With `at` alone, the middle one.
-        at: the row and column of the query's centre. A patch at the border is moved inside.
+        at: the row and column of the query's centre in the upright slice. A patch at the border is moved inside.
         count: without `at`, how many seeded random patches to query, from well inside the body.
         seed: decides those patches.
         own_subject: also search the query's own subject, whose adjacent slices flatter any encoder.
@@ -205,6 +215,7 @@ def retrieve(
     require(paths, "got no bank: build one with `mrifeat index`")
     require(count >= 1 and seed >= 0, f"got count = {count} and seed = {seed}: they must be at least 1 and 0")
     check_limits({"count": count, "k": k, "seed": seed})
+    device = choose_device(device, mps=False)
     loaded = dict(zip(short_names(paths), (MemoryBank.load(path, device=device) for path in paths), strict=True))
     expected = None if encoder is None else as_encoder(encoder).fingerprint()
     for name, bank in loaded.items():
@@ -225,10 +236,13 @@ def retrieve(
     results = {}
     for name, bank in loaded.items():
         assert bank.file
+        own: dict[str, Tensor] = {}
         for number, features in enumerate(bank.embed(pool[torch.tensor(chosen)])):
             asked = locate(pool, chosen[number])
-            marks = checksums | {other.checksum for other in pool.origins if other.subject == asked.origin.subject}
-            exclude = None if own_subject else _own_patches(bank, asked.origin, marks - {""})
+            if not own_subject and (subject := asked.origin.subject) not in own:
+                slices = checksums | {origin.checksum for origin in pool.origins if origin.subject == subject}
+                own[subject] = _own_patches(bank, subject, slices - {""})
+            exclude = own.get(asked.origin.subject)
             require(
                 exclude is None or not exclude.all(),
                 f"{name} holds only the query's own subject: index others, or pass --own-subject (own_subject=True)",

@@ -102,8 +102,9 @@ def _by_differences(features: Tensor, offsets: Tensor, queries: Tensor, k: int) 
 
 def _nearest_unseen(centred: Tensor, least_scores: Tensor, spread: Spread) -> Tensor:
     """A lower bound on the squared distance from each `centred` query to any feature that scored no more than that."""
-    is_full = torch.backends.cuda.matmul.fp32_precision != "tf32" or centred.is_cpu
-    rounding = (centred.shape[1] + 4) * 2**-24 if is_full else 2**-9
+    # The user may have let matrix products round to TF32 or bfloat16.
+    precision = (torch.backends.mkldnn if centred.is_cpu else torch.backends.cuda).matmul.fp32_precision
+    rounding = {"tf32": 2**-9, "bf16": 2**-6}.get(precision, (centred.shape[1] + 4) * 2**-24)
     lengths: Tensor = centred.norm(dim=1)
     magnitudes = (lengths + spread.radius).square() + 4 * lengths * spread.centre.norm()
     return lengths.square() + 2 * (centred @ spread.centre - least_scores) - rounding * magnitudes  # type: ignore[no-any-return]

@@ -43,12 +43,13 @@ def adapt(
         seed: Decides the subjects, the patches and the training.
         anchor: An earlier encoder to adapt from, in place of ImageNet.
     """
+    from mrifeat._core.ranks import process_group
     from mrifeat._core.runs import RunFolder
     from mrifeat.adaptation import workflow
     from mrifeat.encoder.model import FILE_NAME
 
     out = (out or Path("runs", anatomy if data else f"{anatomy}-demo")).expanduser()
-    with training_progress() as progress:
+    with process_group(device) as chosen, training_progress() as progress:
         encoder = workflow.adapt(
             data,
             anatomy,
@@ -57,7 +58,7 @@ def adapt(
             seed=seed,
             weights=weights,
             anchor=anchor,
-            device=device,
+            device=chosen,
             options=options,
             resume=resume,
             overwrite=overwrite,

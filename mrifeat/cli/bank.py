@@ -52,6 +52,7 @@ def index(
     """
     from rich.console import Console
 
+    from mrifeat._core.ranks import process_group
     from mrifeat.bank import indexing
     from mrifeat.patches.selection import Selection
 
@@ -63,7 +64,7 @@ def index(
         split=split,
         options=options or ReadOptions(),
     )
-    with Console(stderr=True).status("Reading") as status:
+    with process_group(device) as chosen, Console(stderr=True).status("Reading") as status:
         done = indexing.index(
             encoder,
             data,
@@ -71,7 +72,7 @@ def index(
             selection=selection,
             add=add,
             overwrite=overwrite,
-            device=device,
+            device=chosen,
             progress=lambda count: status.update(f"{count:,} patches"),
         )
     repeats = f", leaving out {done.duplicate_slices} repeated slices" if done.duplicate_slices else ""

@@ -25,7 +25,7 @@ PLAIN_FLAGS = Parameter(negative=(), consume_multiple=True)  # so that --data *.
 
 Reading = Annotated[ReadOptions | None, Parameter(name="*", group="Reading scans")]
 Json = Annotated[bool, Parameter(help="Print the results as JSON.")]
-Device = Annotated[str | None, Parameter(help="cpu, cuda, cuda:N or mps. By default CUDA when there is one.")]
+Device = Annotated[str | None, Parameter(help="cpu, cuda or cuda:N. By default CUDA when there is one.")]
 EncoderPath = Annotated[Path, Parameter(help="An encoder file or a run's folder.")]
 Weights = Annotated[
     Path | None, Parameter(help="A safetensors file of ImageNet weights, for machines with no network.")

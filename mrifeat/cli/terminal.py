@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from cyclopts import App, CycloptsError
 
 from mrifeat._core.errors import InputError
+from mrifeat._core.launch import launched_rank
 from mrifeat._core.text import printable
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ logger = logging.getLogger("mrifeat")
 
 
 def _is_first_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+    return not launched_rank()
 
 
 class _Messages(logging.Handler):

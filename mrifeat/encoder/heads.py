@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from mrifeat._core.choices import Head
-from mrifeat._core.devices import autocast
-from mrifeat.patches.tissue import PATCH_SIZE
+from mrifeat._core.devices import autocast, sent
+from mrifeat.patches.corners import PATCH_SIZE
 
 N_FEATURES = 128
 
@@ -70,10 +70,12 @@ class GridHead(LinearHead):
 
 
 def _grid(features: Tensor, side: int) -> Tensor:
-    if not features.is_mps:
+    if features.is_cpu:
         return nn.functional.adaptive_avg_pool2d(features, side)
-    # Apple's GPUs pool only by whole factors. Pooling the identity gives the same weights as a matrix.
-    weights = nn.functional.adaptive_avg_pool1d(torch.eye(features.shape[-1]), side).to(features)
+    # CUDA has no deterministic gradient for that, and Apple's GPUs pool only by whole factors. This is the same.
+    weights = sent(
+        nn.functional.adaptive_avg_pool1d(torch.eye(features.shape[-1]), side), features.device, features.dtype
+    )
     return weights.T @ features @ weights
 
 
@@ -81,7 +83,7 @@ class PooledHead(LinearHead):
     """From what the first three stages see at the patch's centre and over all of it, and from its coarse pixels."""
 
     n_stages = 3
-    STAGES: tuple[int, ...] = (1, 2, 3)
+    STAGES = (1, 2, 3)
     _COARSE = 3  # pixels
 
     def __init__(self, widths: tuple[int, ...]) -> None:
@@ -114,13 +116,12 @@ def _gaussian(places: Tensor, deviation: float) -> Tensor:
 
 
 class CentredHead(PooledHead):
-    """From what stages 2 and 3 see at the patch's very centre and round it, and from its coarse pixels.
+    """From what the first three stages see at the patch's very centre and round it, and from its coarse pixels.
 
     Before it is fitted, it is a random rotation of those means, which keeps their distances as far as 128 numbers can.
     """
 
-    STAGES = (2, 3)
-    _DEVIATIONS = (0.1, 0.3)  # as shares of the patch's side
+    _DEVIATIONS = (0.1, 0.5)  # as shares of the patch's side
 
     def __init__(self, widths: tuple[int, ...]) -> None:
         super().__init__(widths)

@@ -19,10 +19,11 @@ from mrifeat._core.storage import Format, digest, load_weights
 from mrifeat.encoder.backbone import Trunk, load_imagenet
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.heads import HEADS, N_FEATURES
-from mrifeat.encoder.history import Seen, recorded
+from mrifeat.encoder.history import recorded
 from mrifeat.encoder.preprocessing import Preprocessing
+from mrifeat.patches.corners import PATCH_SIZE
 from mrifeat.patches.patchset import PatchSet
-from mrifeat.patches.tissue import PATCH_SIZE
+from mrifeat.scans.identity import Subjects
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ class Encoder(nn.Module):
         self.preprocessing = architecture.preprocessing
         self.provenance = Provenance()
         self._kept: tuple[dict[str, Tensor], dict[str, Any]] = {}, {}
-        self.history: Seen | Path | None = None
+        self.history: Subjects | Path | None = None
         with seeded(seed):
             head = HEADS[architecture.head]
             self.trunk = Trunk(architecture.backbone, n_stages=head.n_stages)
@@ -300,11 +301,11 @@ def as_encoder(encoder: Encoder | PathLike) -> Encoder:
     return encoder if isinstance(encoder, Encoder) else Encoder.load(encoder)
 
 
-def seen_by(encoder: Encoder) -> Seen:
+def seen_by(encoder: Encoder) -> Subjects:
     """Whom an encoder was adapted on. Of one that came alone, that is not known."""
     history = encoder.history
     seen = recorded(history, encoder.fingerprint()) if isinstance(history, Path) else history
-    return seen or Seen(is_complete=encoder.provenance.anatomy is None)
+    return seen or Subjects(is_complete=encoder.provenance.anatomy is None)
 
 
 def is_encoder(path: PathLike) -> bool:

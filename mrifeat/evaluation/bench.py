@@ -24,6 +24,7 @@ from mrifeat.evaluation.recall import CHANGES, GALLERY, found_again, perturb
 from mrifeat.images.metrics import similarity_map
 from mrifeat.patches.neighbours import nearest_of_others, share_kept
 from mrifeat.patches.patchset import PatchSet, rank_within
+from mrifeat.scans.options import ReadOptions
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +67,7 @@ class Bench:
         device: torch.device,
         labels: Mapping[Path, str] | None = None,
         outlines: Path | None = None,
+        options: ReadOptions | None = None,
     ) -> None:
         require(len(patches.subjects) >= 2, "evaluation needs at least two subjects that no encoder was adapted on")
         if len(patches) > n_patches:
@@ -83,7 +85,7 @@ class Bench:
         self.shown = torch.from_numpy(rng.permutation(len(self.scored))[:_SHOWN])
         self.queries = self.gallery[:_QUERIES]
         self.classes = None if labels is None else self._of_patches([labels[Path(o.file)] for o in patches.origins])
-        self.organs = None if outlines is None else Organs.of(patches, read_outlines(outlines, patches))
+        self.organs = None if outlines is None else Organs.of(patches, read_outlines(outlines, patches, options))
 
     def _of_patches(self, names: list[str]) -> Tensor:
         """Each patch's number among the distinct `names`, of which its slice has one."""

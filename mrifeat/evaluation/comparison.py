@@ -1,7 +1,6 @@
 """Running the paper's methods side by side, picking up where an earlier call stopped."""
 
 import logging
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -21,22 +20,18 @@ from mrifeat._core.runs import RunFolder
 from mrifeat._core.storage import Format, write_json, write_text
 from mrifeat.adaptation.recipe import METHODS, Recipe, as_it_began, load_recipe
 from mrifeat.adaptation.workflow import adapt, training_selection
-from mrifeat.encoder.history import Seen
 from mrifeat.encoder.model import FILE_NAME, Encoder
 from mrifeat.evaluation.bench import Measured
 from mrifeat.evaluation.report import write_report
 from mrifeat.evaluation.results import Evaluation, held_out_bench
 from mrifeat.patches.selection import Data, collect_patches
+from mrifeat.scans.identity import Subjects
 from mrifeat.scans.options import ReadOptions
 
 logger = logging.getLogger(__name__)
 
 _CACHE = Format("evaluation", 4)
-_OUTPUTS = {
-    "results.json": Output("comparison", is_own=re.compile(rb'\{\n  "anatomy": "[^"]*",\n  "seeds"').match),
-    "results.txt": Output("comparison", is_own=re.compile(rb"(?m)^Decoding error and energies \(lower").search),
-    "report.html": Output("comparison", is_own=re.compile(rb"<title>mrifeat comparison").search),
-}
+_OUTPUTS = dict.fromkeys(["results.json", "results.txt", "report.html"], Output("comparison", maker="compare"))
 
 
 def _cached(path: Path, key: list[object], measure: Callable[[], Measured]) -> Measured:
@@ -102,7 +97,7 @@ def compare(
     Returns:
         Each method's results, with the seeds averaged within each subject.
     """
-    base, out, device = load_recipe(config), as_path(out), choose_device(device)
+    base, out, device = load_recipe(config), as_path(out), choose_device(device, mps=False)
     require(seeds, "got no seeds: give at least one")
     check_limits({"seeds": len(seeds), "patches": patches})
     begun = (RunFolder(folder, FILE_NAME, resume=True).resumed() for folder in sorted(out.glob("*-seed*")))
@@ -118,7 +113,7 @@ def compare(
             _CACHE.output.check(out / f"{name}.safetensors", overwrite=True)
         unadapted = Encoder.pretrained(base.architecture, weights=weights, seed=seeds[0])
         training, account = collect_patches(data, training_selection(base, anatomy, options))
-        seen = [Seen.of(account.summary(training) | {"marks": account.marks(training, options)})]
+        seen = [Subjects.of(account.summary(training) | {"marks": account.marks(training, options)})]
         bench = held_out_bench(
             data if val is None else val,
             seen,

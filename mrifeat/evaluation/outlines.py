@@ -1,6 +1,5 @@
 """Outlines as labels: whether a patch that is centred on an organ finds patches centred on that organ."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -10,30 +9,29 @@ from torch import Tensor
 
 from mrifeat._core.errors import require
 from mrifeat._core.intervals import Estimate
+from mrifeat.patches.corners import PATCH_SIZE
 from mrifeat.patches.patchset import PatchSet
-from mrifeat.patches.tissue import PATCH_SIZE
+from mrifeat.scans.geometry import Turn
+from mrifeat.scans.options import ReadOptions
+from mrifeat.scans.scan import open_scan
 from mrifeat.scoring.pairing import Targets, pair_masks
-from mrifeat.scoring.reading import read_labels
+from mrifeat.scoring.reading import Stack, read_map
 
 _HALF = PATCH_SIZE // 2
 _N_QUERIES = 1000
 _MOST_ORGANS = 200
 
 
-def read_outlines(root: Path, patches: PatchSet) -> list[Tensor]:
+def read_outlines(root: Path, patches: PatchSet, options: ReadOptions | None = None) -> list[Tensor]:
     """The label map `(H, W)` of each slice of `patches`, from files under `root` that are named after their scans."""
     scans = list(dict.fromkeys(Path(origin.file) for origin in patches.origins))
-    files: Mapping[Path, Path] = pair_masks(root, Targets(scans), scans)
-    volumes = {scan: read_labels(files[scan]) for scan in scans}
-    maps = []
-    for origin, shape in zip(patches.origins, patches.shapes.tolist(), strict=True):
-        volume, scan = volumes[Path(origin.file)], Path(origin.file)
-        require(
-            origin.slice < len(volume) and list(volume.shape[1:]) == shape,
-            f"{files[scan]} has shape {tuple(volume.shape)}, unlike {scan.name}: outline it on its own grid",
-        )
-        maps.append(volume[origin.slice])
-    return maps
+    volumes = {}
+    for path, outlines in pair_masks(root, Targets(scans), scans).items():
+        file = open_scan(path, options)
+        labels = read_map(outlines, Stack(torch.empty(()).expand(file.n_slices, *file.image_shape), file=file))
+        require((labels == labels.round()).all(), f"{outlines} is no label map: it needs whole numbers")
+        volumes[path] = Turn.upright(file.source.affine)(labels).short()
+    return [volumes[Path(origin.file)][origin.slice].long() for origin in patches.origins]
 
 
 class Organs(NamedTuple):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from mrifeat.adaptation.damage import from_spoilt, undersampled
+from mrifeat.patches.corners import PATCH_SIZE
 from mrifeat.patches.patchset import PatchSet
-from mrifeat.patches.tissue import PATCH_SIZE
 
 CHANGES = ("phase", "gain", "smooth phase", "shift", "noise", "undersampling")
 GALLERY = 500

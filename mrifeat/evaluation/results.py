@@ -15,13 +15,12 @@ from mrifeat._core.kinds import has_scan_format
 from mrifeat._core.limits import check_limits
 from mrifeat._core.paths import PathLike, as_path, as_paths, short_names
 from mrifeat._core.tables import Table
-from mrifeat.encoder.history import Seen
 from mrifeat.encoder.model import Encoder, as_encoder, seen_by
 from mrifeat.evaluation.bench import Bench, Measured
 from mrifeat.evaluation.measures import DECODER_REFERENCES, GROUPS, Group, Measure
 from mrifeat.patches.patchset import PatchSet
 from mrifeat.patches.selection import Data, Selection, collect_patches
-from mrifeat.scans.identity import linked_marks
+from mrifeat.scans.identity import Subjects
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.sheet import read_sheet
 
@@ -181,7 +180,7 @@ def _labelled(patches: PatchSet, labels: PathLike) -> tuple[PatchSet, dict[Path,
 
 def held_out_bench(
     data: Data,
-    seen: Collection[Seen],
+    seen: Collection[Subjects],
     *,
     anatomy: str | None = None,
     labels: PathLike | None = None,
@@ -191,11 +190,10 @@ def held_out_bench(
     device: DeviceLike = None,
 ) -> Bench:
     """A bench of `data` (under a root, its `val` folders) without the subjects that were `seen`."""
-    device = choose_device(device)
+    device = choose_device(device, mps=False)
     require(subjects >= 2 and patches >= 4, f"got {subjects} subjects and {patches} patches: too few to evaluate")
     check_limits({"patches": patches})
-    marks = {mark for own in seen for mark in own.marks}
-    exclude = marks | linked_marks(options, marks, {Path(file) for own in seen for file in own.files})
+    exclude = {name for subjects in seen for name in subjects.linked(options).ids}
     is_sheet = labels is not None and not (as_path(labels).is_dir() or has_scan_format(as_path(labels)))
     outlines = None if labels is None or is_sheet else as_path(labels)
     selection = Selection(
@@ -210,7 +208,7 @@ def held_out_bench(
     found, account = collect_patches(data, selection, quiet=True)
     account.log()
     found, sheet = _labelled(found, labels) if labels and is_sheet else (found, None)
-    bench = Bench(found, n_patches=patches, device=device, labels=sheet, outlines=outlines)
+    bench = Bench(found, n_patches=patches, device=device, labels=sheet, outlines=outlines, options=options)
     logger.info("Evaluating on %d patches of %d subjects.", len(bench.patches), len(bench.patches.subjects))
     return bench
 

@@ -10,10 +10,31 @@ from scipy import fft, ndimage
 from torch import Tensor
 
 from mrifeat._core.errors import require
+from mrifeat.images.tissue import tissue_mask
 
-_TISSUE = 0.1  # of the peak: below it a phase says little
 _WINDOW, _K1, _K2 = 7, 0.01, 0.03  # SSIM's
 _EDGE_SIGMA, _EDGE_REACH = 1.5, 7  # HFEN's Laplacian of Gaussian
+
+
+class Span(NamedTuple):
+    """The values that are black and white."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def stated(cls, data_range: float | tuple[float, float]) -> "Span":
+        """From a user's `(low, high)`, or a number that stands for 0 to it."""
+        values = np.atleast_1d(np.asarray(data_range, float)).tolist()
+        is_valid = len(values) in (1, 2) and np.isfinite(values).all() and [0, *values][-2] < values[-1]
+        require(is_valid, f"got data_range={data_range}: give the white level, or black and white in that order")
+        return cls(*[0.0, *values][-2:])
+
+
+def span_of(target: Tensor) -> Span:
+    """From 0 to the maximum, as fastMRI has it, or from the minimum if that is negative."""
+    levels = _real(target)
+    return Span(min(float(levels.min()), 0.0), float(levels.max()))
 
 
 class Sums(NamedTuple):
@@ -91,7 +112,9 @@ def _edge_power(image: Tensor) -> Tensor:
     return edges[:, _EDGE_REACH:, _EDGE_REACH:][:, :height, :width].square().sum(0)
 
 
-def _slice_sums(prediction: Tensor, target: Tensor, error: Tensor, mask: Tensor | None) -> Tensor:
+def _slice_sums(
+    prediction: Tensor, target: Tensor, error: Tensor, mask: Tensor | None, tissue: Tensor | None
+) -> Tensor:
     def total(values: Tensor, margin: int = 0) -> Tensor:
         return (
             values.sum() if mask is None else (values * mask[margin:, margin:][: len(values), : values.shape[1]]).sum()
@@ -102,19 +125,19 @@ def _slice_sums(prediction: Tensor, target: Tensor, error: Tensor, mask: Tensor 
     sums = [total(torch.ones_like(level)), total(level.square()), total(_real(error).square())]
     sums += [total(_edge_power(target)), total(_edge_power(error))]
     sums += [total(torch.ones_like(similarity), margin), total(similarity, margin)]
-    if target.is_complex():
-        tissue = level > _TISSUE
+    if tissue is not None:
         return torch.stack([*sums, total(tissue.float()), total((prediction * target.conj()).angle().abs() * tissue)])
     return torch.stack([*sums, torch.zeros(()), torch.zeros(())])
 
 
-def slice_sums(prediction: Tensor, target: Tensor, mask: Tensor | None = None) -> Sums:
-    """The sums of volumes `(slices, H, W)` on the CPU, in units of the target's maximum, over all of them or a mask."""
-    peak, dtype = _real(target).max(), torch.complex64 if target.is_complex() else torch.float32
-    rows = []
+def slice_sums(prediction: Tensor, target: Tensor, mask: Tensor | None, span: Span) -> Sums:
+    """The sums of volumes `(slices, H, W)` on the CPU, with `span` as 0 to 1, over all of them or a mask."""
+    dtype, tissue = (torch.complex64, tissue_mask(target)) if target.is_complex() else (torch.float32, None)
+    rows, width = [], torch.tensor(span.high - span.low, dtype=torch.float64)
     for index, (first, second) in enumerate(zip(prediction, target, strict=True)):
-        scaled = [(image / peak).to(dtype) for image in (first, second, first - second)]
-        rows.append(_slice_sums(scaled[0], scaled[1], scaled[2], None if mask is None else mask[index]))
+        scaled = [(image / width).to(dtype) for image in (first - span.low, second - span.low, first - second)]
+        regions = [None if region is None else region[index] for region in (mask, tissue)]
+        rows.append(_slice_sums(scaled[0], scaled[1], scaled[2], regions[0], regions[1]))
     return Sums(*torch.stack(rows).T)
 
 
@@ -129,18 +152,21 @@ def as_volume(images: ArrayLike) -> Tensor:
     return volume.reshape(-1, *volume.shape[-2:])
 
 
-def image_metrics(prediction: ArrayLike, target: ArrayLike) -> dict[str, float]:
+def image_metrics(
+    prediction: ArrayLike, target: ArrayLike, data_range: float | tuple[float, float] | None = None
+) -> dict[str, float]:
     """Compare two images or volumes by the usual measures.
 
     Args:
         prediction: real or complex `(..., H, W)`: an array, or a tensor on any device.
         target: the same shape, kind and units.
+        data_range: the white level, or `(black, white)`. By default from 0, or from the target's minimum if that is
+            negative, to its maximum.
 
     Returns:
-        `nrmse`, ‖prediction − target‖ / ‖target‖; `psnr` in decibels and `ssim`, both with the target's maximum as the
-        range; and `hfen`, the NRMSE after a 15×15 Laplacian of Gaussian with σ = 1.5. Complex images are compared as
-        complex, except by `ssim`, and also give the mean `phase_error` in degrees, where the target is above a tenth
-        of its peak.
+        `nrmse`, ‖prediction − target‖ / ‖target − black‖; `psnr` in decibels; `ssim`; and `hfen`, the NRMSE after a
+        15×15 Laplacian of Gaussian with σ = 1.5. Complex images are compared as complex, except by `ssim`, and also
+        give the mean `phase_error` in tissue, in degrees.
     """
     first, second = as_volume(prediction), as_volume(target)
     shapes = f"{tuple(first.shape)} and {tuple(second.shape)}"
@@ -149,4 +175,4 @@ def image_metrics(prediction: ArrayLike, target: ArrayLike) -> dict[str, float]:
         min(second.shape[1:]) >= _WINDOW, f"got volumes of shapes {shapes}: pass at least 7×7 pixels, as complex if so"
     )
     require(first.is_complex() == second.is_complex(), "got one complex and one real image: pass both as one kind")
-    return slice_sums(first, second).metrics()
+    return slice_sums(first, second, None, span_of(second) if data_range is None else Span.stated(data_range)).metrics()

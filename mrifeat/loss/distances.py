@@ -13,7 +13,7 @@ from mrifeat.encoder.model import Encoder
 from mrifeat.images.filters import from_coarse
 from mrifeat.loss.dense import DenseFeatures
 from mrifeat.loss.normalisation import CONTRAST
-from mrifeat.patches.tissue import PATCH_SIZE
+from mrifeat.patches.corners import PATCH_SIZE
 
 
 class Distance(ABC):

@@ -5,16 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mrifeat._core.devices import full_precision
+from mrifeat._core.devices import full_precision, sent
+from mrifeat._core.errors import require
 from mrifeat._core.paths import PathLike
 from mrifeat.encoder.model import Encoder
-from mrifeat.images.filters import blur, magnitude
-from mrifeat.images.frame import frame_of, measure, scale_of
+from mrifeat.images.filters import blur, magnitude, to_channels
+from mrifeat.images.tissue import body_mask
 from mrifeat.loss.chunks import pieces
 from mrifeat.loss.comparison import Compared, Comparison, Reduction
 from mrifeat.loss.dense import unit
-from mrifeat.loss.layout import Image, Layout, Pair
-from mrifeat.loss.normalisation import Range, range_of
+from mrifeat.loss.layout import MIN_SIZE, Image, Layout, Pair
+from mrifeat.loss.normalisation import Range, gain_for, range_of
 from mrifeat.loss.ranges import DataRange
 from mrifeat.loss.spots import spot_map
 
@@ -108,13 +109,14 @@ class FeatureDistance(Comparison):
             prediction: as for a call. Only its magnitude counts.
             target: as for a call.
             data_range: as for a call.
-            mask: where to look. By default anywhere in the body.
+            mask: where to look. By default everywhere.
 
         Returns:
             A map of the images' shape: the local change of structure, in multiples of the error that is usual for such
-            a place in that slice. A peak above 10 is worth a look.
+            a place in that slice. How high ordinary errors reach depends on the method, which `score` allows for.
         """
-        return self._spots(*self._read(prediction, target, data_range, mask))
+        pair, spanned = self._read(prediction, target, data_range, mask)
+        return pair.as_given(self._spots(pair, spanned).abs())
 
     @torch.no_grad()
     def with_spots(
@@ -131,19 +133,39 @@ class FeatureDistance(Comparison):
         Returns:
             What each of the two gives.
         """
-        read = self._read(prediction, target, data_range, mask)
-        return self._value(*read), self._spots(*read)
+        pair, spanned = self._read(prediction, target, data_range, mask)
+        return self._value(pair, spanned), pair.as_given(self._spots(pair, spanned).abs())
+
+    @torch.no_grad()
+    def of_volume(
+        self, prediction: Tensor, target: Tensor, mask: Tensor | None, data_range: tuple[float, float] | None
+    ) -> tuple[Tensor, Tensor]:
+        """`with_spots` for one volume whose axes are known, so that none is guessed.
+
+        Args:
+            prediction: real or complex `(slices, H, W)`.
+            target: the same.
+            mask: booleans of that shape. Nothing outside it counts, even towards the usual error.
+            data_range: black and white. By default the target's.
+
+        Returns:
+            Each slice's distance, and the spots: positive where the prediction has the extra signal.
+        """
+        require(min(target.shape[1:]) >= MIN_SIZE, f"got images of {tuple(target.shape[1:])}: the least is 32×32")
+        first, second = (to_channels(own) if own.is_complex() else own[:, None] for own in (prediction, target))
+        inside = None if mask is None else sent(mask, target.device)[:, None]
+        weights = None if inside is None else inside.to(first.dtype)
+        pair = Pair(first, second, weights, (1, len(target)), spatial_dims=2, slices_last=False, complex_axis=None)
+        spanned = Range(data_range[0], data_range[1] - data_range[0]) if data_range else self._range_of(pair)
+        masked = pair if inside is None else pair._replace(prediction=first.where(inside, torch.nan))
+        return self._value(pair, spanned)[0], self._spots(masked, spanned)[:, 0]
 
     def _spots(self, pair: Pair, data_range: Range) -> Tensor:
-        maps, widths = [], data_range.width * pair.target.new_ones((len(pair.target), 1, 1, 1))
+        maps, gain = [], gain_for(data_range.width)
         with full_precision(pair.target.device):
-            levels = measure(pair.target)
-            scale = scale_of(levels, widths, pair.n_slices)
-            # The usual error is judged on the whole image, whatever the mask.
-            for rows, prediction in pieces(pair.prediction, self._most(pair.prediction)):
-                images = prediction if pair.mask is None else prediction.nan_to_num(0, 0, 0), pair.target[rows]
-                first, second = (magnitude(own) if own.shape[1] == 2 else own for own in images)
-                frame = frame_of(second, type(levels)(*(own[rows] for own in levels)), scale[rows])
-                scores = spot_map(frame(first), frame(second), frame.body)
-                maps.append(scores if pair.mask is None else scores * (pair.mask[rows] > 0))
-        return pair.as_given(torch.cat(maps))
+            first, second = (magnitude(own) if own.shape[1] == 2 else own for own in pair[:2])
+            body = torch.cat([body_mask(volume[:, 0]) for volume in second.split(pair.n_slices)])[:, None]
+            first, second = ((own - data_range.low) * gain for own in (first, second))
+            for rows, prediction in pieces(first, self._most(first)):
+                maps.append(spot_map(prediction, second[rows], body[rows]))
+        return torch.cat(maps) if pair.mask is None else torch.cat(maps) * (pair.mask > 0)

@@ -2,11 +2,11 @@
 
 With E the error's spectrum, P its usual power and G a Gaussian blob's spectrum, that blob's best linear detector is
 
-    r = | F⁻¹ (G E / P) |
+    r = F⁻¹ (G E / P)
 
 P is the error's own smoothed power. It is high where a reconstruction always errs, as in the lines of k-space that were
-not sampled, and low where it never does, so that is where a change shows. r is then divided by its mean over the body,
-and by a factor that grows near edges.
+not sampled, and low where it never does, so that is where a change shows. r is then divided by its usual size in the
+body or, where that is greater, nearby; and by a factor that grows near edges.
 """
 
 import torch
@@ -14,12 +14,12 @@ from torch import Tensor, nn
 
 from mrifeat.images.filters import CELL, blur, from_coarse
 
-SUSPECT = 10.0  # few slices with only ordinary errors reach this
 _BLOBS = (1.2, 2.2, 3.6)  # the Gaussians' deviations, for lesions of 3 to 12 pixels
 _SPECTRUM_SMOOTHING = 3.0  # samples of k-space
 _DYNAMIC_RANGE = 1e-3  # the least power that is trusted, as a share of the mean
-_NEGLIGIBLE = 1e-3  # of the scale: the usual error is never taken to be less
+_NEGLIGIBLE = 1e-3  # of typical tissue: the usual error is never taken to be less
 _EDGE_WEIGHT = 0.5  # the variance that an edge of average strength adds to that of flat tissue
+_NEARBY = 5.0  # cells: the deviation of the Gaussian that says what is nearby
 
 
 def _usual_power(spectrum: Tensor) -> Tensor:
@@ -32,15 +32,19 @@ def _usual_power(spectrum: Tensor) -> Tensor:
     return floored
 
 
+def _cells(images: Tensor) -> Tensor:
+    return nn.functional.avg_pool2d(images, CELL, ceil_mode=True)
+
+
 def _edges(images: Tensor) -> Tensor:
     """The local energy of the gradient, for each cell."""
     padded = nn.functional.pad(images, (0, 1, 0, 1), mode="replicate")
     energy = (padded[:, :, 1:, :-1] - images).square() + (padded[:, :, :-1, 1:] - images).square()
-    return blur(nn.functional.avg_pool2d(energy, CELL, ceil_mode=True), 0.6)
+    return blur(_cells(energy), 0.6)
 
 
-def _mean_within(values: Tensor, body: Tensor) -> Tensor:
-    return (values * body).sum((2, 3), keepdim=True) / body.sum((2, 3), keepdim=True).clamp(min=1)
+def _mean_within(values: Tensor, region: Tensor) -> Tensor:
+    return (values * region).sum((2, 3), keepdim=True) / region.sum((2, 3), keepdim=True).clamp(min=1)
 
 
 def _on_one_floor(prediction: Tensor, target: Tensor, background: Tensor) -> Tensor:
@@ -53,12 +57,20 @@ def _on_one_floor(prediction: Tensor, target: Tensor, background: Tensor) -> Ten
     return lifted[0] - lifted[1]
 
 
-def spot_map(prediction: Tensor, target: Tensor, body_cells: Tensor) -> Tensor:
-    """The score of each pixel of framed magnitudes `(N, 1, H, W)`. It is 0 outside the body."""
+def spot_map(prediction: Tensor, target: Tensor, body: Tensor) -> Tensor:
+    """Each pixel's score: positive where the prediction has the extra signal, and negative where the target has.
+
+    Args:
+        prediction: normalised magnitudes `(N, 1, H, W)`. Where they are NaN nothing counts.
+        target: the same, and finite.
+        body: booleans of that shape. The usual error is that of the body, or of the slice where it has none.
+    """
     height, width = target.shape[-2:]
-    body = from_coarse(body_cells, target)
-    error = _on_one_floor(prediction, target, 1 - body)
-    spectrum = torch.fft.rfft2(error, norm="ortho")
+    known = prediction.isfinite()
+    prediction, background = prediction.where(known, target), known & ~body
+    body = known & (body | ~(body & known).any((2, 3), keepdim=True))
+    body_cells = _cells(body.to(target))
+    spectrum = torch.fft.rfft2(_on_one_floor(prediction, target, background.to(target)) * known, norm="ortho")
     whitening = _usual_power(spectrum).reciprocal()
 
     # A lost or an invented edge is in one image only, so it does not excuse itself.
@@ -70,7 +82,11 @@ def spot_map(prediction: Tensor, target: Tensor, body_cells: Tensor) -> Tensor:
     scores = torch.zeros_like(target)
     for sigma in _BLOBS:
         detector = whitening * torch.exp(-2 * (torch.pi * sigma) ** 2 * (rows.square() + columns.square()))
-        response = torch.fft.irfft2(spectrum * detector, (height, width), norm="ortho").abs() * discount
+        response = torch.fft.irfft2(spectrum * detector, (height, width), norm="ortho") * discount
         least = _NEGLIGIBLE * detector.square().mean((2, 3), keepdim=True).sqrt()
-        scores = scores.maximum(response / _mean_within(response, body).maximum(least))
-    return scores * body
+        size = _cells(response.abs()).maximum(least)
+        # A geometric mean, which the spot itself hardly raises.
+        usual = blur(size.log(), _NEARBY).exp().maximum(_mean_within(size, body_cells)).maximum(least)
+        score = response / from_coarse(usual, target)
+        scores = score.where(score.abs() > scores.abs(), scores)
+    return scores * known

@@ -5,8 +5,8 @@ import math
 from matplotlib.figure import Figure
 
 from mrifeat._core.canvas import box, panels, show, show_phase
+from mrifeat.patches.corners import PATCH_SIZE
 from mrifeat.patches.patchset import PatchSet
-from mrifeat.patches.tissue import PATCH_SIZE
 
 _COLUMNS = 4
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from mrifeat._core.errors import require
 from mrifeat._core.paths import PathLike
 from mrifeat._core.storage import Format, digest
-from mrifeat.patches.tissue import PATCH_SIZE, choose_corners
+from mrifeat.patches.corners import PATCH_SIZE, choose_corners
 
 FORMAT = Format("patch set", 1)
 

@@ -18,11 +18,12 @@ from mrifeat._core.limits import check_limits
 from mrifeat._core.paths import Paths, as_paths
 from mrifeat._core.ranks import shared_map, world_size
 from mrifeat._core.storage import digest
+from mrifeat.images.tissue import from_black
 from mrifeat.patches.patchset import Origin, PatchSet
-from mrifeat.patches.tissue import check_anatomy
+from mrifeat.scans import anatomy
 from mrifeat.scans.discovery import Found, find_scans
 from mrifeat.scans.folders import Split
-from mrifeat.scans.identity import file_marks, linked_marks
+from mrifeat.scans.identity import Subjects
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.scan import Scan, ScanError, ScanFile, reading
 
@@ -101,8 +102,8 @@ class Account:
             The ids that their files give, and the files that a CSV of subjects gives them.
         """
         own = {file.own_subject for file in self.found.files if file.subject in patches.subjects}
-        files = {Path(origin.file) for origin in patches.origins}
-        return sorted((own | linked_marks(options, patches.subjects, files)) - set(patches.subjects))
+        named = Subjects(frozenset(patches.subjects), frozenset(origin.file for origin in patches.origins))
+        return sorted((own | named.linked(options).ids) - named.ids)
 
     def summary(self, patches: PatchSet) -> dict[str, Any]:
         """The record for `run.json`. It names subjects and files.
@@ -145,8 +146,9 @@ def cut_file(file: ScanFile, slices: Sequence[int], per_slice: int, seed: Sequen
     try:
         scan = file.read(slices)
         with reading(file.path):
-            check_anatomy(scan.images)
-            return Cut(PatchSet.cut(scan.images, origins_of(scan), per_slice=per_slice, seed=seed), scan.notes)
+            if not file.options.all_images and (kind := anatomy.by_pixels(scan.images)):
+                raise InputError(anatomy.left_out(kind))
+            return Cut(PatchSet.cut(scan.standardised(), origins_of(scan), per_slice=per_slice, seed=seed), scan.notes)
     except ScanError as error:
         return error
 
@@ -164,16 +166,12 @@ def _cut_subject(files: list[ScanFile], selection: Selection, number: int) -> li
     return results
 
 
-def _is_excluded(file: ScanFile, exclude: set[str]) -> bool:
-    return bool(exclude) and not exclude.isdisjoint({file.subject, file.own_subject, *file_marks(file.path)})
-
-
 def _cut_scans(
     paths: list[Path], selection: Selection, account: Account, convert: Callable[[PatchSet], Converted]
 ) -> Iterator[Converted]:
     found = find_scans(paths, split=selection.split, anatomy=selection.anatomy, options=selection.options)
-    account.found, groups, exclude = found, found.by_subject(), set(selection.exclude)
-    account.excluded |= {file.subject for file in found.files if _is_excluded(file, exclude)}
+    account.found, groups, exclude = found, found.by_subject(), Subjects(frozenset(selection.exclude))
+    account.excluded |= exclude.among(found.files)
     waiting = [(number, subject) for number, subject in enumerate(groups) if subject not in account.excluded]
     wanted = selection.subjects or len(waiting)
     if wanted < len(waiting):
@@ -182,7 +180,9 @@ def _cut_scans(
     def read(job: tuple[int, str]) -> list[tuple[Converted, tuple[str, ...]] | ScanError] | None:
         """A subject's files, converted by the process that read them, or None if a checksum excludes the subject."""
         results = _cut_subject(groups[job[1]], selection, job[0])
-        if any(origin.checksum in exclude for own in results if isinstance(own, Cut) for origin in own.patches.origins):
+        if any(
+            origin.checksum in exclude.ids for own in results if isinstance(own, Cut) for origin in own.patches.origins
+        ):
             return None
         return [(convert(own.patches), own.notes) if isinstance(own, Cut) else own for own in results]
 
@@ -208,6 +208,7 @@ def _cut_tensor(images: Tensor, selection: Selection) -> Iterator[PatchSet]:
     )
     images = images.detach().to("cpu", torch.complex64).resolve_conj().reshape(-1, *images.shape[-2:])
     require(images.isfinite().all(), "the tensor of slices has NaN or infinite values")
+    images = from_black(images)
     # Slices may come from scans of any scale, so each is judged against its own noise.
     peaks = images.abs().amax((1, 2), keepdim=True)
     origins = [Origin("tensor", "tensor", index, None, digest({"": image})) for index, image in enumerate(images)]
@@ -219,10 +220,10 @@ def _cut_tensor(images: Tensor, selection: Selection) -> Iterator[PatchSet]:
         raise InputError(f"the tensor of slices {error}") from error
 
 
-def _without(sets: Iterable[PatchSet], exclude: Collection[str], account: Account) -> Iterator[PatchSet]:
+def _without(sets: Iterable[PatchSet], exclude: Subjects, account: Account) -> Iterator[PatchSet]:
     for patches in sets:
-        for origin in patches.origins if exclude else ():
-            if any(mark in exclude for mark in (origin.subject, origin.checksum, *file_marks(Path(origin.file)))):
+        for origin in patches.origins:
+            if exclude.include(Path(origin.file), (origin.subject, origin.checksum)):
                 account.excluded.add(origin.subject)
         kept = torch.tensor([subject not in account.excluded for subject in patches.subjects])[patches.subject_ids]
         if kept.any():
@@ -254,7 +255,7 @@ def _stream(
         saved = [path for path in paths if is_safetensors(path)]
         sets, others = map(PatchSet.load, saved), [path for path in paths if path not in saved]
         scans = others if others or not saved else None
-    from_sets = chain.from_iterable(map(of_set, _without(sets, set(selection.exclude), account)))
+    from_sets = chain.from_iterable(map(of_set, _without(sets, Subjects(frozenset(selection.exclude)), account)))
     empty = True
     for converted in chain(from_sets, () if scans is None else _cut_scans(scans, selection, account, of_file)):
         empty = False

@@ -63,7 +63,7 @@ class Prediction(NamedTuple):
 
 
 def _embed_files(encoder: Encoder, data: Paths, options: ReadOptions | None, device: DeviceLike) -> Iterator[Embedded]:
-    embed, account = encoder.embedder(device=choose_device(device)), Account()
+    embed, account = encoder.embedder(device=choose_device(device, mps=False)), Account()
     # A CSV of subjects covers source and target together, so `probe_scans` reads it itself.
     selection = Selection(each_file=True, options=replace(options or ReadOptions(), subjects=None))
     for patches in stream_patches(data, selection, account):

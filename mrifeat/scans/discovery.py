@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from mrifeat._core.errors import InputError
 from mrifeat._core.paths import Paths, as_paths
+from mrifeat.scans.anatomy import left_out
 from mrifeat.scans.folders import Split, list_scans, survey
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.sampling import UNDERSAMPLED
@@ -115,8 +116,8 @@ def find_scans(
             found.skipped.append(error)
             continue
         actual = anatomy_of(file)
-        if file.source.not_anatomy:
-            found.skipped.append(ScanError(path, f"is {file.source.not_anatomy}, and no anatomy"))
+        if file.source.not_anatomy and not file.options.all_images:
+            found.skipped.append(ScanError(path, left_out(file.source.not_anatomy)))
         elif anatomy and actual and actual != anatomy.lower():
             reason = f"is a {actual} scan, not {anatomy}: check --anatomy (anatomy=)"
             found.other_anatomy.append(ScanError(path, reason))

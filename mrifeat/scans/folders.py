@@ -11,7 +11,7 @@ from mrifeat._core.errors import require
 from mrifeat._core.kinds import is_dicom
 from mrifeat._core.paths import Paths, as_paths
 from mrifeat.scans.formats import dicom
-from mrifeat.scans.formats.readers import main_file, scans_in
+from mrifeat.scans.formats.readers import UNKNOWN, main_file, scans_in, unknown_in
 from mrifeat.scans.scan import ScanError
 
 Split = Literal["train", "val"]
@@ -31,19 +31,20 @@ class Listing:
 
 
 def _walk(
-    folder: Path, unreadable: list[Path], ancestors: frozenset[Path] = frozenset()
+    folder: Path, skipped: list[ScanError], ancestors: frozenset[Path] = frozenset()
 ) -> Iterator[tuple[Path, Path]]:
     """Each scan under `folder` and the folder that it was found in, following links but never in a circle."""
     real = folder.resolve()
     if real in ancestors:
         return
     if not os.access(folder, os.R_OK | os.X_OK):
-        unreadable.append(folder)
+        skipped.append(ScanError(folder, "may not be read: check its permissions"))
         return
+    skipped += [ScanError(path, UNKNOWN) for path in unknown_in(folder)]
     subfolders = [path for path in folder.iterdir() if path.is_dir() and not path.name.startswith(".")]
     for path in sorted([*subfolders, *scans_in(folder)]):
         if path in subfolders:
-            yield from _walk(path, unreadable, ancestors | {real})
+            yield from _walk(path, skipped, ancestors | {real})
         else:
             yield path, folder
 
@@ -65,10 +66,10 @@ def _wanted(splits: set[str | None], split: Split, root: Path) -> set[str | None
 
 
 def _under(root: Path, split: Split | None, listing: Listing) -> None:
-    unreadable: list[Path] = []
-    found = {file: folder.relative_to(root) for file, folder in _walk(root, unreadable)}
-    listing.skipped += [ScanError(folder, "may not be read: check its permissions") for folder in unreadable]
-    require(found, f"no scan files in {root}: pass .h5, .cfl, .mat, .npy, .nii or DICOM files")
+    skipped: list[ScanError] = []
+    found = {file: folder.relative_to(root) for file, folder in _walk(root, skipped)}
+    listing.skipped += skipped
+    require(found, f"no scan files in {root}: {skipped[0] if skipped else 'docs/scans.md lists the formats'}")
     splits = {file: split_of(folder) for file, folder in found.items()}
     wanted = _wanted(set(splits.values()), split, root) if split else set(splits.values())
     for file, folder in found.items():
@@ -89,7 +90,7 @@ def _held_out(roots: list[Path]) -> list[Path]:
 
 def survey(paths: Paths, split: Split | None = None) -> Listing:
     """The scan files under `paths`, each once. Under a root with split folders, only those of `split` are for use."""
-    roots, listing = as_paths(paths), Listing()
+    roots, listing = [path.parent if path.name == "DICOMDIR" else path for path in as_paths(paths)], Listing()
     require(roots, "got no paths: pass a scan file or a folder")
     for root in roots:
         require(root.exists(), f"{root} does not exist: check the path")

@@ -16,8 +16,10 @@ from torch import Tensor
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import PathLike, as_path
 from mrifeat.images.fourier import center_crop, to_kspace
+from mrifeat.images.tissue import from_black
 from mrifeat.scans.coils import combine_coils
-from mrifeat.scans.formats.readers import main_file, open_source, scans_in
+from mrifeat.scans.formats.readers import main_file, open_source, scans_in, scans_under
+from mrifeat.scans.geometry import Turn
 from mrifeat.scans.options import Domain, ReadOptions
 from mrifeat.scans.sampling import UNDERSAMPLED, check_centred, classify_sampling
 from mrifeat.scans.source import Array, Source
@@ -25,7 +27,21 @@ from mrifeat.scans.source import Array, Source
 Slices = int | slice | Iterable[int] | None
 
 _READERS = "mrifeat.scans.formats."
-_LIBRARIES = {"h5py", "nibabel", "scipy", "numpy", "zipfile", "gzip", "xml", "json", "ast", "tokenize", "_compression"}
+_LIBRARIES = {
+    "h5py",
+    "nibabel",
+    "PIL",
+    "tifffile",
+    "scipy",
+    "numpy",
+    "zipfile",
+    "gzip",
+    "xml",
+    "json",
+    "ast",
+    "tokenize",
+    "_compression",
+}
 _SAMPLING_NOTES = {
     "partial Fourier": "one-sided (partial Fourier) k-space",
     "low resolution": "under half of k-space is filled, so the images are interpolated",
@@ -84,6 +100,8 @@ class Scan:
         subject: the file's patient id, or else its path.
         acquisition: the protocol's name, where the file gives one.
         notes: what a user should know, such as that the data has no phase.
+        affine: 4×4, from (the slice's index in the file, row, column) to RAS+ millimetres, or None if the file does
+            not say where it lies. The echoes or frames of one place count as one slice.
     """
 
     images: Tensor
@@ -93,6 +111,15 @@ class Scan:
     subject: str
     acquisition: str | None
     notes: tuple[str, ...]
+    affine: Array | None = None
+
+    def standardised(self) -> Tensor:
+        """The images as patches are cut from them: upright as a radiologist sees them, with the background at 0.
+
+        Returns:
+            complex64 `(slices, H, W)`, or `(slices, W, H)` if the file has them on their side.
+        """
+        return Turn.upright(self.affine)(from_black(self.images))
 
 
 @dataclass(frozen=True)
@@ -147,7 +174,8 @@ class ScanFile:
             The checksum of its middle slice, or None if that cannot be read.
         """
         with suppress(ScanError), reading(self.path):
-            return _checksum(next(self._slices(self.central(1))))
+            (middle,) = self.source.read(self.central(1))
+            return _checksum(torch.from_numpy(np.array(middle, np.complex64, order="C")))
         return None
 
     def central(self, count: int) -> range:
@@ -185,21 +213,31 @@ class ScanFile:
         if self.source.masked or (kspace is not None and classify_sampling(kspace) == "undersampled"):
             raise ScanError(self.path, UNDERSAMPLED)
 
-    def read(self, slices: Slices = None) -> Scan:
+    def read(self, slices: Slices = None, *, keep_nan: bool = False) -> Scan:
         """Read coil-combined complex images.
 
         Args:
             slices: an index, a `slice` or several indices. By default all.
+            keep_nan: leave NaN in real images, where by default it becomes background.
 
         Returns:
             The images, and where they came from.
         """
         self.require_full()
-        notes, checksums = set(self.source.notes), []
+        notes, checksums, has_phase, has_nan = set(self.source.notes), [], False, False
+        is_plain = self.source.domain == "image" and self.n_coils == 1 and self.source.crop is None
         with reading(self.path):
             indices = self._indices(slices)
-            images = torch.empty((len(indices), *self.image_shape), dtype=torch.complex64)
-            for image, data in zip(images, self._slices(indices), strict=True):
+            images = torch.from_numpy(np.empty((len(indices), *self.image_shape), np.complex64))
+            for index, image, stored in zip(indices, images, self.source.read(indices), strict=True):
+                if is_plain and not np.iscomplexobj(stored):
+                    image.numpy()[:] = stored[0]
+                    if stored.dtype.kind == "f" and not np.isfinite(stored).all():
+                        require(not np.isinf(stored).any(), f"has infinite values in slice {index}: export it again")
+                        has_nan = True
+                    checksums.append(_checksum(image))
+                    continue
+                data = _finite(np.require(stored, np.complex64, ["C", "W", "E"]), f"slice {index}")
                 checksums.append(_checksum(data))
                 if self.source.domain == "kspace":
                     sampling = classify_sampling(data)
@@ -211,11 +249,15 @@ class ScanFile:
                     image[:] = center_crop(data[0], self.image_shape)
                 else:
                     image[:] = combine_coils(to_kspace(data), self.image_shape)
+                has_phase = has_phase or bool(image.imag.any())
             if self.source.domain == "kspace":
                 check_centred(images[len(images) // 2])
         if self.source.not_anatomy:
             notes.add(f"seems to be {self.source.not_anatomy}")
-        if not images.imag.any():
+        if has_nan and not keep_nan:
+            images.real.nan_to_num_(0)
+            notes.add("NaN is read as background")
+        if not has_phase:
             notes.add("magnitude only, no phase")
         return Scan(
             images=images,
@@ -225,6 +267,7 @@ class ScanFile:
             subject=self.subject,
             acquisition=self.acquisition,
             notes=tuple(sorted(notes)),
+            affine=self.source.affine,
         )
 
     def target(self) -> Tensor:
@@ -256,7 +299,7 @@ class ScanFile:
 
 
 def _checksum(data: Tensor) -> str:
-    return hashlib.sha256(data.numpy().ravel()[::7].tobytes()).hexdigest()[:16]
+    return hashlib.sha256(data.numpy().ravel()[::7].copy()).hexdigest()[:16]
 
 
 def _finite(array: Array, what: str) -> Tensor:
@@ -276,12 +319,12 @@ def open_scan(path: PathLike, options: ReadOptions | None = None) -> ScanFile:
     """
     path, options = as_path(path), options or ReadOptions()
     with reading(path):
+        path = main_file(path)
         if path.is_dir():
-            inside = scans_in(path)
+            inside = scans_in(path) or scans_under(path)
             names = ", ".join(file.name for file in inside[:5])
             require(len(inside) == 1, f"is a folder of {len(inside)} scans ({names}): pass one scan's file")
             (path,) = inside
-        path = main_file(path)
     with reading(path):
         require(path.exists(), "does not exist: check the path")
         source = open_source(path, options)

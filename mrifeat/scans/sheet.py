@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import PathLike, as_path
-from mrifeat.scans.formats.readers import scan_stem
+from mrifeat.scans.formats.readers import file_stem, known_as
 
 logger = logging.getLogger(__name__)
 
@@ -61,8 +61,8 @@ def _rows(path: Path, column: str) -> list[tuple[int, str, str]]:
 def endings(file: Path) -> set[tuple[str, ...]]:
     """Every ending of a file's path, with and without its suffix, as a row's name is compared with them."""
     found = set()
-    for path in (file.absolute(), file.resolve()):
-        for name in (path.name, scan_stem(path)):
+    for path in {file.absolute(), file.resolve(), known_as(file).absolute()}:
+        for name in (path.name, file_stem(path)):
             parts = tuple(_clean(part).casefold() for part in (*path.parent.parts, name))
             found |= {parts[start:] for start in range(len(parts))}
     return found

@@ -31,6 +31,9 @@ class Source:
         n_lines: how many central columns were encoded, where the others only interpolate.
         read_target: gives the magnitude reference `(slices, H, W)`, where the file stores one.
         pixel_size: in millimetres, along rows and columns.
+        affine: from (slice, row, column) to RAS+ millimetres, where the file says where it lies.
+        n_frames: how many echoes or frames of each slice follow one another. The affine counts them as one.
+        axes: the names of the stored array's axes, where it is one array.
         masked: the file declares itself undersampled.
         not_anatomy: what the file is, if it says that it is no anatomy.
         notes: what a user should know of how it is read.
@@ -45,6 +48,9 @@ class Source:
     subject: str | None = None
     acquisition: str | None = None
     pixel_size: tuple[float, float] | None = None
+    affine: Array | None = None
+    n_frames: int = 1
+    axes: tuple[str, ...] = ()
     masked: bool = False
     not_anatomy: str | None = None
     notes: tuple[str, ...] = ()
@@ -52,6 +58,11 @@ class Source:
     def __post_init__(self) -> None:
         check_size(self.shape)
         check_size(self.shape[1:], MAX_SLICE_SAMPLES)
+
+
+def frames_note(n_frames: int) -> tuple[str, ...]:
+    """What a user should know where each slice has several images."""
+    return (f"{n_frames} echoes or frames, read as further slices",) if n_frames > 1 else ()
 
 
 def check_size(shape: tuple[int, ...], limit: int = MAX_SAMPLES) -> None:

@@ -1,106 +1,135 @@
-"""Reading the images that are judged, from files or from arrays."""
+"""Reading the images that are judged, from files or from arrays, and aligning them by their geometry."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat._core.errors import require
-from mrifeat.images.filters import to_channels
-from mrifeat.images.fourier import center_crop
-from mrifeat.images.frame import body_mask
+from mrifeat._core.errors import InputError, require
+from mrifeat._core.kinds import SCAN_FORMATS, suffix_of
 from mrifeat.images.metrics import as_volume
-from mrifeat.scans.formats.fastmri import holds_no_scan, read_images
+from mrifeat.images.tissue import has_phase
+from mrifeat.scans.formats.fastmri import dataset_names, read_images
+from mrifeat.scans.geometry import has_position, on_grid
 from mrifeat.scans.options import ReadOptions
-from mrifeat.scans.scan import open_scan, reading
+from mrifeat.scans.scan import ScanFile, open_scan, reading
+from mrifeat.scans.source import Array
 
-Origin = Path | Tensor
+Given = Path | Tensor
 """A volume's file, or the volume itself."""
 
+AS_IS = "--as-is (as_is=True) scores it as it is stored"
+_TARGETS = ("reconstruction_esc", "reconstruction_rss", "reconstruction")
+_RAW = {"kspace", "mask", "ismrmrd_header", *_TARGETS}
 
-class Target(NamedTuple):
-    """A reference volume `(slices, H, W)`.
 
-    Attributes:
-        subject: its patient id, where its file gives one.
-        own_phase: its phase was stored, and not chosen in combining its coils.
-    """
+class Stack(NamedTuple):
+    """Images `(slices, H, W)` in single precision, real if they have no phase, and the scan that they are, if any."""
 
     images: Tensor
     subject: str | None = None
-    own_phase: bool = True
+    file: ScanFile | None = None
+
+    @property
+    def affine(self) -> Array | None:
+        """As a `Scan`'s."""
+        return self.file.source.affine if self.file else None
+
+    @property
+    def n_frames(self) -> int:
+        """How many images each place has."""
+        return self.file.source.n_frames if self.file else 1
 
 
-def _checked(images: Tensor) -> Tensor:
-    """In single precision, and real if there is no phase."""
-    require(images.isfinite().all(), "has NaN or infinite values: make it again")
-    has_phase = images.is_complex() and images.imag.any()
-    return images.to(torch.complex64) if has_phase else images.real.float()
+def _stack(images: Tensor, subject: str | None = None, file: ScanFile | None = None) -> Stack:
+    return Stack(images.to(torch.complex64) if has_phase(images) else images.real.float().contiguous(), subject, file)
 
 
-def _stored(path: Path, *names: str) -> tuple[Tensor, str | None] | None:
-    found = read_images(path, names)
-    return found and (_checked(as_volume(found[0])), found[1])
+def _dataset(path: Path, options: ReadOptions, defaults: tuple[str, ...]) -> Stack | None:
+    """The HDF5 dataset that the user names, or else the first of `defaults` that the file has."""
+    names = dataset_names(path)
+    if not names or options.key == "kspace":
+        return None
+    require(options.key in (None, *names), f"has no dataset named {options.key!r}, only {', '.join(names[:20])}")
+    name = options.key or next((name for name in defaults if name in names), None)
+    if name is None or options.axes:
+        return None
+    volume, subject = read_images(path, name)
+    return _stack(as_volume(volume), subject)
 
 
-def read_prediction(origin: Origin, options: ReadOptions) -> Tensor:
-    """A reconstruction `(slices, H, W)`: fastMRI's `reconstruction`, or any scan's images."""
-    if isinstance(origin, Tensor):
-        return _checked(origin)
-    with reading(origin):
-        stored = _stored(origin, "reconstruction")
-        if stored:
-            return stored[0]
-        require(not holds_no_scan(origin), "has no 'reconstruction' dataset: save it in fastMRI's submission format")
-        return _checked(open_scan(origin, replace(options, domain="image")).read().images)
+def _scan(path: Path, options: ReadOptions, like: ScanFile | None) -> Stack:
+    file = open_scan(path, options)
+    # With no geometry of its own, a file of its target's format has its target's axes.
+    is_same_format = like and SCAN_FORMATS.get(suffix_of(like.path)) == SCAN_FORMATS.get(suffix_of(path))
+    if like and is_same_format and file.source.affine is None and like.source.affine is not None and not options.axes:
+        axes = like.source.axes[: len(file.source.axes)]
+        file = file if axes == file.source.axes else open_scan(path, replace(options, axes=",".join(axes)))
+    return _stack(file.read(keep_nan=True).images, file.subject, file)
 
 
-def read_target(origin: Origin, options: ReadOptions, *, with_phase: bool) -> Target:
+def read_prediction(given: Given, options: ReadOptions, like: ScanFile | None = None) -> Stack:
+    """A reconstruction: fastMRI's `reconstruction`, or any scan's images. `like` is its target."""
+    if isinstance(given, Tensor):
+        return _stack(given)
+    with reading(given):
+        if stored := _dataset(given, options, ("reconstruction",)):
+            return stored
+        others = ", ".join(sorted(set(dataset_names(given)) - _RAW)[:20])
+        need = "name it with --prediction-key (prediction_key=, in prediction_options)"
+        require(options.key or not others, f"has no 'reconstruction' dataset, but has {others}: {need}")
+        key = options.key or ("reconstruction" if options.axes and "reconstruction" in dataset_names(given) else None)
+        return _scan(given, replace(options, domain="image", key=key), like)
+
+
+def open_target(given: Given, options: ReadOptions) -> Stack | ScanFile:
+    """A target's images, or its scan if they are yet to be read."""
+    if isinstance(given, Tensor):
+        return _stack(given)
+    with reading(given):
+        return _dataset(given, options, () if "kspace" in dataset_names(given) else _TARGETS) or open_scan(
+            given, options
+        )
+
+
+def read_target(target: Stack | ScanFile, *, with_phase: bool) -> Stack:
     """The complex images `with_phase`, where there are any, and otherwise the magnitudes that the file stores."""
-    if isinstance(origin, Tensor):
-        target = Target(_checked(origin))
-    else:
-        with reading(origin):
-            if stored := _stored(origin, "reconstruction_esc", "reconstruction_rss", "reconstruction"):
-                target = Target(*stored)
-            else:
-                file = open_scan(origin, options)
-                images = file.target() if file.source.read_target and not with_phase else file.read().images
-                target = Target(_checked(images), file.subject, own_phase=file.n_coils == 1)
-    require(target.images.any(), f"{origin if isinstance(origin, Path) else 'a target'} is all zeros")
-    return target
+    if isinstance(target, Stack):
+        return target
+    stored = target.source.read_target and not with_phase
+    return _stack(target.target() if stored else target.read(keep_nan=True).images, target.subject, target)
 
 
-def _mask_file(path: Path) -> Tensor:
-    with reading(path):
-        stored = _stored(path, "mask")
-        return stored[0] if stored else read_prediction(path, ReadOptions())
+def aligned(stack: Stack, target: Stack, *, is_mask: bool = False) -> Tensor | None:
+    """`stack` in its target's voxel order, or None if their headers do not both say where they lie."""
+    if stack.affine is None or target.affine is None:
+        return None
+    by_place = stack.images.unflatten(0, (-1, stack.n_frames)).movedim(1, -1)
+    shape = (len(target.images) // target.n_frames, *target.images.shape[1:])
+    try:
+        moved = on_grid(by_place, stack.affine, target.affine, shape, pad=is_mask)
+    except InputError as error:
+        if not (has_position(stack.affine) and has_position(target.affine)) and by_place.shape[:3] == shape:
+            return None
+        raise InputError(f"{error}, by its affine and its target's: resample it, or {AS_IS}") from error
+    return moved.expand(*shape, target.n_frames if stack.n_frames == 1 else -1).movedim(-1, 1).flatten(0, 1)
 
 
-def read_labels(path: Path) -> Tensor:
-    """A label map's whole numbers `(slices, H, W)`."""
-    values = _mask_file(path)
-    require(
-        not values.is_complex() and (values == values.round()).all(), f"{path} is no label map: it needs whole numbers"
-    )
-    return values.long()
-
-
-def read_mask(origin: Origin | None, target: Tensor) -> Tensor:
-    """Booleans of the target's shape: where a stored mask is not zero or, with None, inside the body."""
-    if origin is None:
-        return body_mask(to_channels(target) if target.is_complex() else target[:, None])
-    mask, name = (origin, "the mask") if isinstance(origin, Tensor) else (_mask_file(origin), str(origin))
-    fits = len(mask) in (1, len(target)) and mask.shape[1:] == target.shape[1:]
-    require(fits, f"{name} has shape {tuple(mask.shape)}, but its target has {tuple(target.shape)}: make it again")
-    require(mask.any(), f"{name} is empty: mark the region with values other than 0")
-    return (mask != 0).expand_as(target)
-
-
-def cropped_like(prediction: Tensor, target: Tensor) -> Tensor | None:
-    """The prediction's centre in the target's shape, as fastMRI crops it, or None if it is too small for that."""
-    fits = len(prediction) == len(target) and all(np.greater_equal(prediction.shape, target.shape))
-    return center_crop(prediction, (target.shape[1], target.shape[2])) if fits else None
+def read_map(given: Given, target: Stack, *, as_is: bool = False) -> Tensor:
+    """A mask's or a label map's values, in the shape and the voxel order of its target."""
+    with reading(given if isinstance(given, Path) else Path("the mask")):
+        options = ReadOptions(key="mask" if isinstance(given, Path) and "mask" in dataset_names(given) else None)
+        stack = read_prediction(given, options, target.file)
+        values = None if as_is else aligned(stack, target, is_mask=True)
+        if values is None and stack.file and target.file and target.affine is not None and not as_is:
+            # NIfTI's first axis is DICOM's and ITK's last, so only geometry can tell how such a pair lines up.
+            is_nifti = [SCAN_FORMATS.get(suffix_of(own.path)) == "nifti" for own in (stack.file, target.file)]
+            require(
+                is_nifti != [True, False], f"has no geometry, and its target has: save it with its affine, or {AS_IS}"
+            )
+        values, shape = stack.images if values is None else values, target.images.shape
+        fits = len(values) in (1, len(target.images)) and values.shape[1:] == shape[1:]
+        require(fits, f"has shape {tuple(values.shape)}, but its target has {tuple(shape)}: make it again")
+        return values.real.nan_to_num().expand(shape)

@@ -1,36 +1,55 @@
 """The results of `score`, and their tables."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mrifeat._core.intervals import Estimate, holm
+from mrifeat._core.latex import Cell, write_latex
+from mrifeat._core.outputs import Output
 from mrifeat._core.paths import PathLike
-from mrifeat._core.storage import write_text
-from mrifeat._core.tables import LATEX_TABLE, Table, csv_output, to_latex, write_csv
+from mrifeat._core.tables import Table, write_csv
 from mrifeat.loss.metric import FeatureDistance
 from mrifeat.scoring.judge import Judge, Volume, VolumeScore
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Each metric's heading and format.
+
+class Metric(NamedTuple):
+    """How a metric is printed, and which way is better: 1 for up and −1 for down."""
+
+    heading: str
+    decimals: int
+    better: int
+
+
 METRICS = {
-    "distance": ("distance", ".4f"),
-    "nrmse": ("NRMSE", ".4f"),
-    "psnr": ("PSNR", ".2f"),
-    "ssim": ("SSIM", ".4f"),
-    "hfen": ("HFEN", ".4f"),
-    "phase_error": ("phase error (°)", ".2f"),
+    "distance": Metric("distance", 4, -1),
+    "nrmse": Metric("NRMSE", 4, -1),
+    "psnr": Metric("PSNR (dB)", 2, 1),
+    "ssim": Metric("SSIM", 4, 1),
+    "hfen": Metric("HFEN", 4, -1),
+    "haarpsi": Metric("HaarPSI", 4, 1),
+    "vif": Metric("VIF", 4, 1),
+    "phase_error": Metric("phase error (°)", 2, -1),
 }
-
-
-_VOLUME_COLUMNS, _SLICE_COLUMNS = ["set", "file", "subject"], ["slice", "spot", "spot_row", "spot_column", "factor"]
-TABLE = csv_output("table of scores", [*_VOLUME_COLUMNS, *METRICS, *_SLICE_COLUMNS])
+TABLE = Output("table of scores", (".csv",), maker="score")
+_SLICE_COLUMNS = ["slice", "spot", "spot_row", "spot_column", "factor", "offset", "spot_extra", "flagged_spots"]
+_SPOTS_SHOWN = 8
+_SIGNIFICANT = 0.05
 
 
 def _probability(value: float | None) -> str:
     return "" if value is None else " (p < 0.001)" if value < 0.001 else f" (p = {value:.3f})"
+
+
+def _digits(metric: str, spreads: Iterable[float | None]) -> str:
+    """A format that gives the least of these spreads two significant digits."""
+    least = min((spread for spread in spreads if spread), default=None)
+    decimals = METRICS[metric].decimals
+    return f".{decimals if least is None else min(max(1 - math.floor(math.log10(least)), 1), decimals)}f"
 
 
 @dataclass(frozen=True)
@@ -38,7 +57,7 @@ class Scores:
     """What `score` found. Every average is a mean over subjects of each subject's mean over volumes.
 
     Attributes:
-        sets: each set's results, in the order of `volumes`.
+        sets: each set's results, in the order of `volumes`. The baseline is the first.
         volumes: where the images are.
         judge: what read and measured them.
     """
@@ -104,48 +123,93 @@ class Scores:
         corrected = holm({key: value for key, value in raw.items() if value is not None})
         return {name: {metric: corrected.get((name, metric)) for metric in paired[name]} for name in paired}
 
-    def _cells(self, values: Mapping[str, float]) -> list[str]:
-        return [format(values[metric], METRICS[metric][1]) for metric in self.metrics]
+    def _headings(self) -> list[str]:
+        return [f"{METRICS[metric].heading} {'↑' if METRICS[metric].better > 0 else '↓'}" for metric in self.metrics]
+
+    def _means(self) -> dict[str, list[Cell]]:
+        """Each set's means and standard deviations, with the best of several marked."""
+        estimates, rows = {name: self.estimates(name) for name in self.sets}, dict[str, list[Cell]]()
+        for metric in self.metrics:
+            column = {name: own[metric] for name, own in estimates.items()}
+            spec = _digits(metric, (own.deviation for own in column.values()))
+            best = max((own.mean for own in column.values()), key=lambda mean: METRICS[metric].better * mean)
+            for name, own in column.items():
+                mean, _, deviation = own.with_deviation(spec).partition(" ")
+                rows.setdefault(name, []).append(Cell(mean, deviation, len(column) > 1 and mean == format(best, spec)))
+        return rows
+
+    def _differences(self) -> dict[str, list[tuple[str, float | None]]]:
+        """Each later set's differences with their intervals, and their p."""
+        paired, p_values, rows = self.paired(), self.p_values(), dict[str, list[tuple[str, float | None]]]()
+        for metric in self.metrics:
+            spec = _digits(
+                metric, (own[metric].high and own[metric].high - own[metric].mean for own in paired.values())
+            )
+            for name, own in paired.items():
+                rows.setdefault(name, []).append((f"{own[metric]:+{spec}}", p_values[name][metric]))
+        return rows
+
+    def caption(self) -> str:
+        """What a reader must know of the figures.
+
+        Returns:
+            Sentences on the subjects, the mask, the range, and any fitted scale.
+        """
+        results = [volume for own in self.sets.values() for volume in own]
+        mask, stated = self.volumes[0].mask, self.judge.data_range
+        region = "over the whole image" if mask is None else "in the body" if isinstance(mask, str) else "in the mask"
+        low = "minimum" if any(volume.data_range[0] for volume in results) else ""
+        own_range = f"from {f'its {low}' if low else 0} to its maximum{'' if mask is None else ' there'}"
+        span = f"The range is {stated.low:g} to {stated.high:g}" if stated else f"Each target's range is {own_range}"
+        offset = " and, where needed, an offset" if any(volume.offset is not None for volume in results) else ""
+        fit = f"Each volume was fitted to its target by a factor{offset}" if self.judge.match_scale else None
+        count = f"{len({volume.subject for volume in results})} subject(s), of {len(self.volumes)} volume(s)"
+        return f"Mean ± SD over {count}, {region}. {span}. {fit or 'No scale was fitted'}."
 
     def _summaries(self) -> list[Table]:
-        headings = [METRICS[metric][0] for metric in self.metrics]
-        first, *_ = self.sets
-        count = len({volume.subject for volume in self.sets[first]})
-        rows = [
-            [name, *(own.with_deviation(METRICS[metric][1]) for metric, own in self.estimates(name).items())]
-            for name in self.sets
-        ]
-        title = f"Mean ± SD over {count} subject(s), of {len(self.volumes)} volume(s)"
-        tables = [Table(title, ["set", *headings], rows)]
-        p_values = self.p_values()
-        rows = [
-            [
-                name,
-                *(f"{own:+{METRICS[metric][1]}}{_probability(p_values[name][metric])}" for metric, own in row.items()),
-            ]
-            for name, row in self.paired().items()
+        columns, first = ["set", *self._headings()], next(iter(self.sets))
+        means = [[name, *(f"{cell.value} {cell.below}" for cell in row)] for name, row in self._means().items()]
+        differences = [
+            [name, *(text + _probability(p) for text, p in row)] for name, row in self._differences().items()
         ]
         title = f"Difference from {first}, with paired 95% intervals over subjects and Holm-corrected t-tests"
-        return [*tables, Table(title, ["set", *headings], rows)] if rows else tables
+        return [Table(self.caption(), columns, means), *[Table(title, columns, differences)] * bool(differences)]
+
+    def _spots(self) -> Table:
+        found = [(spot, name, v) for name, own in self.sets.items() for v in own for spot in v.spots if spot.flagged]
+        rows = [
+            [name, volume.prediction.name, *map(str, spot[:3]), f"{spot.score:.1f}", spot.extra]
+            for spot, name, volume in sorted(found, key=lambda row: -row[0].score)
+        ]
+        title = f"{len(rows)} spot(s) stand out from their method's usual error: structure may be lost or invented"
+        return Table(title, ["set", "file", "slice", "row", "column", "score", "extra signal in"], rows)
 
     def tables(self) -> list[Table]:
-        """Each volume's metrics and worst spots, the means, and the paired differences if there are several sets.
+        """Each volume's metrics, every flagged spot, the means, and the paired differences if there are several sets.
 
         Returns:
             The tables. `str` of each is aligned text.
         """
-        every = [(name, volume) for name, own in self.sets.items() for volume in own]
         scaled = self.judge.match_scale
-        columns = ["set", "file", *(METRICS[metric][0] for metric in self.metrics), *["factor"] * scaled]
-        volumes = [
-            [name, v.prediction.name, *self._cells(v.metrics), *[f"{v.factor or 1:.4g}"] * scaled] for name, v in every
+        rows = [
+            [name, v.prediction.name, *(f"{v.metrics[key]:.{METRICS[key].decimals}f}" for key in self.metrics)]
+            + [f"{v.factor or 1:.4g}"] * scaled
+            for name, own in self.sets.items()
+            for v in own
         ]
-        spots = [
-            [name, v.prediction.name, *map(str, spot[:3]), f"{spot.score:.1f}"] for name, v in every for spot in v.spots
-        ]
-        title = "Worst spots, where structure may be lost or invented, in multiples of the usual error"
-        spots_table = Table(title, ["set", "file", "slice", "row", "column", "score"], spots)
-        return [Table("Volumes", columns, volumes), spots_table, *self._summaries()]
+        volumes = Table("Volumes", ["set", "file", *self._headings(), *["factor"] * scaled], rows)
+        return [volumes, self._spots(), *self._summaries()]
+
+    def summary(self) -> str:
+        """What the command prints, which fits on a screen.
+
+        Returns:
+            The means and the differences with a column for each set, and the worst flagged spots.
+        """
+        tables, spots = [table.transposed() for table in self._summaries()], self._spots()
+        more = f"The worst {_SPOTS_SHOWN} are shown; --json lists all.\n" if len(spots.rows) > _SPOTS_SHOWN else ""
+        listed = f"{spots._replace(rows=spots.rows[:_SPOTS_SHOWN])}{more}" if spots.rows else "No spot stands out."
+        return "\n".join([*map(str, tables), listed])
 
     def record(self) -> dict[str, Any]:
         """Everything but the slices, for JSON.
@@ -156,7 +220,8 @@ class Scores:
 
         def described(v: VolumeScore) -> dict[str, Any]:
             spots = [spot._asdict() for spot in v.spots]
-            return {"file": str(v.prediction), "subject": v.subject, **v.metrics, "factor": v.factor, "spots": spots}
+            fit = {"factor": v.factor, "offset": v.offset, "data_range": v.data_range}
+            return {"file": str(v.prediction), "subject": v.subject, **v.metrics, **fit, "spots": spots}
 
         sets = {
             name: {
@@ -166,7 +231,7 @@ class Scores:
             }
             for name, volumes in self.sets.items()
         }
-        record = {"loss": repr(self.loss), "notes": self.judge.notes, "sets": sets}
+        record = {"loss": repr(self.loss), "caption": self.caption(), "notes": self.judge.notes, "sets": sets}
         return record | {"paired": self.paired(), "p_values": self.p_values()}
 
     def write_csv(self, path: PathLike) -> None:
@@ -178,23 +243,35 @@ class Scores:
         rows = []
         for name, volumes in self.sets.items():
             for v in volumes:
-                worst = max(v.peaks, key=lambda spot: spot.score)
-                for index, values, spot in [
-                    ("all", v.metrics, worst),
-                    *zip(range(len(v.peaks)), v.slices, v.peaks, strict=True),
+                counts = [sum(spot.flagged for spot in peaks) for peaks in v.candidates]
+                whole = "all", v.metrics, max(v.peaks, key=lambda spot: spot.score), sum(counts)
+                for index, values, spot, count in [
+                    whole,
+                    *zip(range(len(counts)), v.slices, v.peaks, counts, strict=True),
                 ]:
                     cells = [values[metric] for metric in self.metrics]
-                    rows.append([name, v.prediction.name, v.subject, *cells, index, spot.score, *spot[1:3], v.factor])
-        write_csv(path, [*_VOLUME_COLUMNS, *self.metrics, *_SLICE_COLUMNS], rows)
+                    of_slice = [index, spot.score, spot.row, spot.column, v.factor, v.offset, spot.extra, count]
+                    rows.append([name, v.prediction.name, v.subject, *cells, *of_slice])
+        write_csv(path, ["set", "file", "subject", *self.metrics, *_SLICE_COLUMNS], rows)
 
     def write_latex(self, path: PathLike) -> None:
-        """Write the means and the paired differences as a table for `\\input`, which needs the booktabs package.
+        """Write the means and the paired differences as a captioned `table` for `\\input`. It needs booktabs.
 
         Args:
             path: the file to write.
         """
-        LATEX_TABLE.check(path, overwrite=True)
-        write_text(path, to_latex(self._summaries()))
+        blocks, caption = {"": self._means()}, self.caption()
+        if differences := self._differences():
+            blocks[f"Difference from {next(iter(self.sets))}"] = {
+                name: [
+                    Cell(text.split()[0] + "†" * (p is not None and p < _SIGNIFICANT), text.partition(" ")[2])
+                    for text, p in row
+                ]
+                for name, row in differences.items()
+            }
+            caption += " The best is in bold. Differences are paired, ± half their 95% interval; † marks p < 0.05 "
+            caption += "(t-test, Holm-corrected)."
+        write_latex(path, caption, ["Method", *self._headings()], blocks)
 
     def figure(
         self,
@@ -203,18 +280,20 @@ class Scores:
         slice: int | None = None,
         zoom: tuple[int, int, int] | None = None,
         names: bool = False,
+        diagnostic: bool = False,
     ) -> "Figure":
-        """Draw one slice of every set beside its target, with a zoom, the error and the spots.
+        """Draw one slice of every set beside its target, with a zoom and the error, at a journal's width.
 
         Args:
             volume: a file's name, or an index into `volumes`. By default the one with the worst spot.
             slice: by default the one with that volume's worst spot.
             zoom: the row and column of its centre, and its side. By default about that slice's worst spot.
             names: show the file's name, which may identify a patient.
+            diagnostic: a larger figure, with the map of spots too.
 
         Returns:
             A matplotlib figure.
         """
         from mrifeat.scoring.figure import scores_figure  # matplotlib is slow to import
 
-        return scores_figure(self, volume=volume, slice=slice, zoom=zoom, names=names)
+        return scores_figure(self, volume=volume, slice=slice, zoom=zoom, names=names, diagnostic=diagnostic)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mrifeat import FeatureDistance, to_image, to_kspace
-from mrifeat.loss.spots import SUSPECT
+from mrifeat.scoring.spots import LEAST_FLAGGED
 
 from factories import blurred, head, noise_like
 
@@ -24,7 +24,7 @@ def test_the_peak_is_on_a_lesion_that_was_lost_or_invented(kind, row, column, ra
     lesion, output = 0.25 * (distance < radius) * TRUTH.sgn(), OUTPUTS[kind]
     heat = spots(output, TARGET + lesion) if lost else spots(output + lesion, TARGET)
     assert distance.flatten()[heat.argmax()] < radius + 2
-    assert heat.max() > max(SUSPECT, spots(output, TARGET).max())
+    assert heat.max() > max(LEAST_FLAGGED, spots(output, TARGET).max())
 
 
 def test_equal_images_rounding_and_a_zeroed_background_have_no_spots():
@@ -32,7 +32,7 @@ def test_equal_images_rounding_and_a_zeroed_background_have_no_spots():
     assert not spots(noisy, noisy).any()
     assert not spots(0 * noisy, 0 * noisy).any()
     assert spots(noisy * (1 + 1e-6), noisy).max() < 0.1
-    assert spots(blurred(noisy, 0.7) * (TRUTH.abs() > 0.02), noisy).max() < SUSPECT
+    assert spots(blurred(noisy, 0.7) * (TRUTH.abs() > 0.02), noisy).max() < LEAST_FLAGGED
 
 
 def test_shapes_scales_and_masks():

@@ -72,7 +72,9 @@ def test_overall_and_paired_rows_agree_when_subjects_have_unequal_volumes(tmp_pa
 def test_a_perfect_reconstruction_is_valid_json(cli, root, tmp_path):
     file = write_set(tmp_path, root, 0) / "scan3.h5"
     found = json.loads(cli("score", file, "--target", root, "--json", "--figure", "f.pdf").out)["sets"]["scan3.h5"]
-    assert found["overall"] == {"distance": 0, "nrmse": 0, "psnr": None, "ssim": 1, "hfen": 0}
+    assert found["overall"] == {"distance": 0, "nrmse": 0, "psnr": None, "ssim": 1, "hfen": 0} | {
+        name: pytest.approx(1, abs=1e-4) for name in ("haarpsi", "vif")
+    }
     assert found["volumes"][0]["spots"] == []
 
 
@@ -92,12 +94,12 @@ def test_every_format_and_arrays_give_the_same(tmp_path):
         )
 
 
-def test_missing_stale_and_differently_named_files_are_named(tmp_path, caplog):
+def test_missing_foreign_and_differently_named_files_are_named(tmp_path, caplog):
     for name in ("s1", "s10", "s2", "s3"):
         write_h5(tmp_path / f"t/{name}/{name}.h5", reconstruction_rss=TARGET)
     for name, maker in {"s1": "old", "s10": "new", "s2": "new"}.items():
         write_h5(tmp_path / f"p/{name}_recon.h5", {"made_by": maker}, reconstruction=PREDICTION)
-    os.utime(tmp_path / "p/s2_recon.h5", (0, 0))
+    os.utime(tmp_path / "p/s2_recon.h5", (0, 0))  # as copying leaves them, which means nothing
     scores = score(tmp_path / "p", tmp_path / "t")
     assert [(v.prediction.stem, v.target.stem) for v in scores.sets["p"]] == [
         (f"{n}_recon", n) for n in ("s10", "s1", "s2")
@@ -105,11 +107,11 @@ def test_missing_stale_and_differently_named_files_are_named(tmp_path, caplog):
     score(tmp_path / "p/s1_recon.h5", tmp_path / "t/s3/s3.h5")
     for words in (
         "no prediction: s3.h5",
-        "s1_recon.h5 may be stale: made",
-        "s2_recon.h5 may be stale: older",
+        "s1_recon.h5 was made by another network",
         "names differ",
     ):
         assert words in caplog.text
+    assert "s2_recon" not in caplog.text
     shutil.copy(tmp_path / "p/s1_recon.h5", tmp_path / "p/s1_old.h5")
     with pytest.raises(ValueError, match=r"s1_old\.h5 and .*s1_recon\.h5 both match s1\.h5"):
         score(tmp_path / "p", tmp_path / "t")
@@ -233,8 +235,11 @@ def test_the_worst_spot_is_listed_and_zoomed_on_and_no_name_is_drawn(with_a_lesi
     spot = with_a_lesion.sets["ours & 100%_[a]"][0].spots[0]
     assert spot[:3] == pytest.approx((2, 72, 52), abs=1)
     figure = with_a_lesion.figure()
-    assert all(axes.images for axes in figure.axes)
-    assert figure.axes[0].get_title() == "target, slice 2"
+    assert [sum(bool(axes.images) for axes in own.axes) for own in (figure, with_a_lesion.figure(diagnostic=True))] == [
+        8,
+        10,
+    ]
+    assert (figure.axes[0].get_title(), figure.get_figwidth()) == ("target", pytest.approx(7, abs=0.01))
     assert figure.axes[0].patches[0].get_bbox().contains(spot.column, spot.row)
     assert figure.axes[7].images[0].get_clim()[1] < 50  # the bad set's errors reach 100%
     chosen = with_a_lesion.figure(volume="bob", slice=1, zoom=(30, 40, 20), names=True).axes[0]
@@ -254,7 +259,8 @@ def test_the_latex_table_escapes_names(with_a_lesion, tmp_path):
     assert r"ours \& 100\%\_{[}a] & " in text
     assert {
         line.replace(r"\&", "").count("&") for line in text.splitlines() if " & " in line and "multicolumn" not in line
-    } == {5}
+    } == {7}
+    assert all(part in text for part in (r"\caption{Mean $\pm$ SD", "whole image", r"PSNR (dB)$\uparrow$", r"\textbf{"))
     if shutil.which("pdflatex"):
         source = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
         subprocess.run(["pdflatex", "-halt-on-error", source], cwd=tmp_path, check=True, capture_output=True)

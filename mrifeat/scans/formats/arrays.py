@@ -1,9 +1,10 @@
-"""Bare arrays as scans. BART, MATLAB, NumPy and NIfTI differ only in how they are stored and in their default axes."""
+"""Arrays as scans. Their formats differ only in how they are stored and in their default axes."""
 
 import math
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,16 +12,18 @@ import torch
 
 from mrifeat._core.errors import InputError, require
 from mrifeat.images.filters import blur
+from mrifeat.images.tissue import tissue_mask
 from mrifeat.scans.formats.axes import AXES, implausible, parse_axes, suggest_axes
 from mrifeat.scans.formats.volumes import slices_from_partitions
 from mrifeat.scans.options import Domain, ReadOptions
 from mrifeat.scans.sampling import check_domain, likely_domain
-from mrifeat.scans.source import MIN_MATRIX, Array, Source, check_size
+from mrifeat.scans.source import MIN_MATRIX, Array, Source, check_size, frames_note
 
 Indexer = Callable[[tuple[int | slice, ...]], Array]
 Convention = Callable[[tuple[int, ...], Domain], Sequence[str] | None]
 """A format's names for the axes of a shape, or None where it has no rule."""
 
+_BLOCK = 32  # slices
 _SHADING_SIGMA = 4.0  # pixels
 _COIL_SHADING = 0.25  # the least deviation of the log of two coils' ratio
 _SAME_DETAIL = 0.8  # the least correlation of their fine structure
@@ -72,6 +75,8 @@ def likely_options(stored: Stored, convention: Convention, options: ReadOptions,
     ):
         names = suggest_axes(stored.shape, is_complex=is_complex, third="coils" if domain == "kspace" else "slices")
         flags["axes"] = ",".join(filter(None, names))
+    if not flags:
+        return "check that it is an image"
     on_command_line = " ".join(f"--{name} {shlex.quote(value)}" for name, value in flags.items())
     return f"try {on_command_line} ({', '.join(f'{name}={value!r}' for name, value in flags.items())})"
 
@@ -82,7 +87,7 @@ def _are_coil_images(first: Array, second: Array) -> bool:
         return False
     levels = torch.from_numpy(np.abs(np.concatenate([first, second]))).double()
     smooth = blur(levels, _SHADING_SIGMA)
-    inside = (smooth > 0.1 * smooth.amax((1, 2), keepdim=True)).all(0)
+    inside = tissue_mask(levels[:1]).logical_and(tissue_mask(levels[1:]))[0]
     if inside.sum() < MIN_MATRIX**2:
         return False
     is_shaded = (smooth[0] / smooth[1])[inside].log().std() > _COIL_SHADING
@@ -138,10 +143,25 @@ def array_source(
             domain == "image" or np.iscomplexobj(data),
             "holds real numbers, but k-space is complex: check --domain (domain=)",
         )
-        return np.array(data, np.complex64, order="C").reshape(shape)
+        return (data if domain == "image" else np.array(data, np.complex64, order="C")).reshape(shape)
+
+    def blocks(indexer: Indexer, indices: Sequence[int]) -> Iterator[Array]:
+        """Images a few at a time, which is as quick whichever axis they lie across."""
+        for _, own in groupby(indices, lambda index: index // _BLOCK):
+            wanted = list(own)
+            span = slice(min(wanted), max(wanted) + 1)
+            data = indexer(tuple(span if name == "slices" else slice(None) if name in inner else 0 for name in names))
+            kept = [name for name in names if name in ("slices", "rows", "columns")]
+            data = data.transpose([kept.index(name) for name in ("slices", "rows", "columns")])
+            if min(map(abs, data.strides[1:])) > abs(data.strides[0]):  # the slices are interleaved in memory
+                data = np.array(data, order="K").copy("C")
+            yield from (data[None, index - span.start] for index in wanted)
 
     def planes(indices: Sequence[int]) -> Iterator[Array]:
         indexer = stored.open()
+        if domain == "image" and len(inner) == 2 and sizes["slices"] == math.prod(outer.values()) > 1:
+            yield from blocks(indexer, indices)
+            return
         positions = [np.unravel_index(index, tuple(outer.values())) for index in indices]
         if domain == "image" or outer["partitions"] == 1:
             yield from (plane(indexer, position) for position in positions)  # type: ignore[arg-type]
@@ -158,16 +178,21 @@ def array_source(
         if not (has_own_axes or options.axes) and domain == "image" and len(stored.shape) == 3 and sizes["slices"] > 2:
             as_coils = ",".join(names).replace("slices", "coils")
             require(
-                not _are_coil_images(*planes([0, sizes["slices"] // 2])),
+                stored.is_complex is False or not _are_coil_images(*planes([0, sizes["slices"] // 2])),
                 f"holds images {stored} of one anatomy under different shadings: pass --axes {as_coils} "
                 f"(axes={as_coils!r}) if they are coils, or name the axis slices",
             )
         for number, data in enumerate(planes(indices)):
-            if number in (0, len(indices) // 2) and data.imag.any():
-                check_domain(torch.from_numpy(data), domain)
+            if (
+                number in (0, len(indices) // 2)
+                and np.iscomplexobj(data)
+                and data.imag.any()
+                and np.isfinite(data).all()
+            ):
+                check_domain(torch.from_numpy(np.array(data, np.complex64)), domain)
             yield data
 
-    notes = (f"{outer['echoes']} echoes or frames, read as further slices",) if outer["echoes"] > 1 else ()
-    if stored.is_boolean:
-        described["not_anatomy"] = "a mask"
-    return Source(read=read, shape=(math.prod(outer.values()), *shape), domain=domain, notes=notes, **described)
+    described["notes"] = (*described.get("notes", ()), *frames_note(outer["echoes"]))
+    described |= {"not_anatomy": "a mask"} if stored.is_boolean else {}
+    described |= {"n_frames": outer["echoes"], "axes": tuple(names)}
+    return Source(read=read, shape=(math.prod(outer.values()), *shape), domain=domain, **described)

@@ -1,177 +1,124 @@
-"""DICOM, classic or enhanced, by way of dcm2niix. A series goes by the name of its first file.
+"""DICOM series as scans, with their rows and columns as stored. A series goes by the path of its first file."""
 
-Every conversion happens in a private temporary folder, which is removed as soon as its images are in memory.
-"""
-
-import json
-import os
-import re
-import subprocess
-import tempfile
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import lru_cache
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from mrifeat._core.errors import require
+import numpy as np
+
+from mrifeat._core.errors import InputError, require
 from mrifeat._core.kinds import is_dicom
-from mrifeat.scans.formats.companions import first_part
-from mrifeat.scans.formats.roles import PARTNER, Role, Sidecar, same_acquisition, series_gap, typed_role
+from mrifeat.scans.formats.phase import radians_per_unit
+from mrifeat.scans.formats.roles import patient_of, unpaired
+from mrifeat.scans.geometry import LPS_TO_RAS
 from mrifeat.scans.options import ReadOptions
-from mrifeat.scans.source import Array, Source
+from mrifeat.scans.source import Array, Source, frames_note
 
-_NEIGHBOURS = 50  # folders on each side in which a series' phase is looked for
-# Ignore the user's own defaults and any subfolders, keep the patient id, do not compress, and name files by series.
-_SETTINGS = ("-g", "i", "-d", "0", "-ba", "n", "-z", "n", "-f", "%j")
+if TYPE_CHECKING:
+    from mrifeat.scans.formats.dicom_planes import Plane
+    from mrifeat.scans.formats.dicom_series import Series
 
-
-class _Series(NamedTuple):
-    first_file: Path
-    crc: int
-    numbers: list[str]  # dcm2niix selects each echo by its own
-    sidecars: list[Sidecar]
-
-    @property
-    def roles(self) -> set[Role]:
-        return {typed_role(sidecar) or "magnitude" for sidecar in self.sidecars}
+_UNEVEN = 0.1  # of the distance between slices
 
 
 def is_installed() -> bool:
     """Whether the `dicom` extra is."""
-    return find_spec("dcm2niix") is not None
+    return find_spec("pydicom") is not None
 
 
-def _dcm2niix(source: Path, out: Path, *options: str) -> str:
-    """Convert a file, or a folder without its subfolders. Returns what it prints."""
-    import dcm2niix
+def _first_part(series: "Series") -> "Series":
+    from mrifeat.scans.formats.dicom_series import partner_of
 
-    command = [dcm2niix.bin, *_SETTINGS, *options, "-o", out, source.absolute()]
-    return os.fsdecode(subprocess.run(command, capture_output=True, check=False).stdout)
+    return (partner_of(series)[0] if series.parts.keys() <= {"phase", "imaginary"} else None) or series
 
 
-def _sidecars(source: Path, *options: str) -> dict[int, list[Sidecar]]:
-    """The sidecars of each series, by the checksum of its id, which is how dcm2niix selects a series."""
-    found: dict[int, list[Sidecar]] = {}
-    with tempfile.TemporaryDirectory() as out:
-        _dcm2niix(source, Path(out), "-b", "o", *options)
-        for file in sorted(Path(out).glob("*.json")):
-            sidecar = json.loads(file.read_text("utf-8", errors="replace"), strict=False)
-            found.setdefault(zlib.crc32(sidecar.get("SeriesInstanceUID", "").encode()), []).append(sidecar)
-    return found
+def _series_of(path: Path) -> "Series":
+    from mrifeat.scans.formats.dicom_series import series_in
+
+    for series in series_in(path.parent):
+        if path.absolute() in series.files:
+            return _first_part(series)
+    raise InputError("is a hidden DICOM file: rename it")
 
 
-@lru_cache(maxsize=1024)
-def _index(folder: Path, state: object) -> list[_Series]:
-    """`state` tells when the folder has changed."""
-    if not any(map(is_dicom, folder.iterdir())):
-        return []
-    with tempfile.TemporaryDirectory() as out:
-        listing = _dcm2niix(folder, Path(out), "-n", "-1", "-v", "1")
-    sidecars, series = _sidecars(folder), dict[int, _Series]()
-    for number, file in sorted(re.findall(r"^\t([\d.]+)\t.*\n (.+?)\r?$", listing, re.MULTILINE)):
-        if (crc := int(number.partition(".")[0])) in sidecars:
-            series.setdefault(crc, _Series(folder / Path(file).name, crc, [], sidecars[crc])).numbers.append(number)
-    return list(series.values())
-
-
-def _series_in(folder: Path) -> list[_Series]:
-    return _index(folder.absolute(), (folder.stat().st_mtime_ns, len(list(folder.iterdir()))))
-
-
-def _partner(series: _Series) -> _Series | None:
-    """The series with the other part, in this folder or one beside it."""
-    (role, *others), folder = series.roles, series.first_file.parent
-    if others:
-        return None
-    beside = sorted(path for path in folder.parent.iterdir() if path == folder or path.is_dir()) or [folder]
-    position = beside.index(folder) if folder in beside else 0
-    near = beside[max(position - _NEIGHBOURS, 0) : position + _NEIGHBOURS]
-
-    def fitting(folders: list[Path]) -> list[_Series]:
-        candidates = (other for own in folders if os.access(own, os.R_OK | os.X_OK) for other in _series_in(own))
-        return [
-            other
-            for other in candidates
-            if other.roles == {PARTNER[role]}
-            and any(same_acquisition(series.sidecars[0], own) for own in other.sidecars)
-        ]
-
-    # A folder that holds several series is a whole study.
-    found = fitting([folder] if len(_series_in(folder)) > 1 else near)
-    return min(found, key=lambda other: series_gap(series.sidecars[0], other.sidecars[0]), default=None)
-
-
-def _first_part(series: _Series) -> _Series:
-    return (_partner(series) if series.roles <= {"phase", "imaginary"} else None) or series
+def _as_given(file: Path, folder: Path) -> Path:
+    return folder / file.name if file.parent == folder.absolute() else file
 
 
 def series_files(folder: Path) -> list[Path]:
-    """One file for each scan in `folder`. If none can be read, any DICOM file, whose opening says why."""
-    found = [_first_part(series).first_file for series in _series_in(folder)] if is_installed() else []
-    own = [folder / file.name for file in dict.fromkeys(found) if file.parent == folder.absolute()]
-    elsewhere = [file for file in found if file.parent != folder.absolute()]
-    return sorted(own) + elsewhere or [next(filter(is_dicom, sorted(folder.iterdir())))]
+    """One file for each scan in `folder`. Without the extra, any DICOM file, whose opening says what is missing."""
+    if not is_installed():
+        return [next(filter(is_dicom, sorted(folder.iterdir())))]
+    from mrifeat.scans.formats.dicom_series import series_in
 
-
-def _series_of(path: Path) -> _Series | None:
-    every = _series_in(path.parent)
-    found = [series for series in every if series.first_file == path.absolute()]
-    if not found:
-        own = _sidecars(path, "-s", "y")
-        found = [series for series in every if series.crc in own]
-    return found[0] if found else None
+    return list(dict.fromkeys(_as_given(_first_part(series).path, folder) for series in series_in(folder)))
 
 
 def main_file(path: Path) -> Path:
     """The file that stands for the scan that `path` is a part of."""
-    series = _series_of(path) if is_installed() and path.is_file() else None
-    first_file = _first_part(series).first_file if series else path.absolute()
-    return path.with_name(first_file.name) if first_file.parent == path.absolute().parent else first_file
+    return _as_given(_series_of(path).path, path.parent) if is_installed() and path.is_file() else path
 
 
-@contextmanager
-def _converted(parts: list[_Series], options: ReadOptions) -> Iterator[list[Source]]:
-    """The images of a series and its partner, one source for each echo or trigger time."""
-    from mrifeat.scans.formats import nifti
-
-    with tempfile.TemporaryDirectory() as out:
-        for series in parts:
-            for number in dict.fromkeys(series.numbers):
-                _dcm2niix(series.first_file.parent, Path(out), "-n", number)
-        # In natural order, so that echo 10 follows echo 9.
-        files = sorted(set(map(first_part, Path(out).glob("*.nii"))), key=lambda file: (len(file.name), file.name))
-        require(files, "is DICOM that dcm2niix cannot convert: run dcm2niix on its folder to see why")
-        sources = [nifti.open_source(file, replace(options, axes=None)) for file in files]
-        yield [source for source in sources if source.shape == max(own.shape for own in sources)]
+def _geometry(planes: "list[Plane]") -> tuple[Array | None, int, list[str]]:
+    """The affine, the number of echoes or frames of each slice, and what a user should know of them."""
+    first, places = planes[0], list(dict.fromkeys(plane.position for plane in planes))
+    if not (all(places) and "ImageOrientationPatient" in first.tags):
+        return None, 1, []
+    n_frames, remainder = divmod(len(planes), len(places))
+    if remainder or [plane.position for plane in planes] != [place for place in places for _ in range(n_frames)]:
+        return None, 1, ["its slices have unequal numbers of echoes or frames, so some may be missing"]
+    normal, down, across = first.directions
+    origin, last = (np.array(plane.tags["ImagePositionPatient"], float) for plane in (first, planes[-1]))
+    step = (last - origin) / (len(places) - 1) if len(places) > 1 else normal * (first.tags.get("SliceThickness") or 1)
+    affine, (row_size, column_size) = np.eye(4), first.tags.get("PixelSpacing", (1, 1))
+    affine[:3] = np.transpose([step, down * float(row_size), across * float(column_size), origin])
+    is_even = np.abs(np.diff(places, axis=0) - step).max(initial=0) < _UNEVEN * np.linalg.norm(step)
+    notes = [] if is_even else ["its slices are unevenly spaced or angled, or some are missing"]
+    return LPS_TO_RAS @ affine if np.linalg.det(affine) else None, n_frames, notes
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
     """Describe the series that `path` belongs to. Echoes and frames become further slices."""
-    require(is_installed(), 'is DICOM, which needs dcm2niix: in the checkout, pip install ".[dicom]" (mrifeat[dicom])')
+    require(is_installed(), 'is DICOM, which needs pydicom: in the checkout, pip install ".[dicom]" (mrifeat[dicom])')
+    from mrifeat.scans.formats.dicom_planes import pixels_of
+    from mrifeat.scans.formats.dicom_series import partner_of
+
     series = _series_of(path)
-    require(series, "is DICOM in which dcm2niix finds no image: copy the series again")
-    assert series
-    parts = [series, *filter(None, [_partner(series)])]
-    with _converted(parts, options) as sources:
-        first, n_frames = sources[0], len(sources)
+    require(series.planes, f"is damaged DICOM ({len(series.files)} such file(s) in its folder): copy the series again")
+    planes, tags = series.planes, series.planes[0].tags
+    require("Rows" in tags and "Columns" in tags, f"is DICOM with no image, of modality {tags.get('Modality')}")
+    partner, rivals = partner_of(series)
+    parts = series.parts | (partner.parts if partner else {})
+    require(parts.keys() & {"magnitude", "real"} or series.not_anatomy, unpaired(rivals))
+    next(pixels_of(planes[-1:]))  # a transfer that was cut off, or a compression that cannot be read, shows here
 
-    def read(indices: Sequence[int]) -> list[Array]:
-        with _converted(parts, options) as frames:
-            by_frame = [
-                iter(list(frame.read([index // n_frames for index in indices if index % n_frames == number])))
-                for number, frame in enumerate(frames)
-            ]
-        return [next(by_frame[index % n_frames]) for index in indices]
+    @cache
+    def radians() -> float:
+        sample = parts["phase"][:: max(len(planes) // 4, 1)]
+        return radians_per_unit(np.stack(list(pixels_of(sample))), sample[0].tags.get("RescaleIntercept", 0), tags)
 
-    sidecar = series.sidecars[0]
-    return replace(
-        first,
+    def read(indices: Sequence[int]) -> Iterator[Array]:
+        for first, *second in zip(*(pixels_of([own[i] for i in indices]) for own in parts.values()), strict=True):
+            if second:
+                first = first * np.exp(1j * radians() * second[0]) if "phase" in parts else first + 1j * second[0]
+            yield first[None]
+
+    affine, n_frames, notes = _geometry(planes)
+    subject = patient_of(tags)
+    notes += ["its pairing with a phase series is ambiguous, so it has none"] * bool(rivals)
+    notes += ["it has no patient id of its own, so each study counts as a subject"] * (subject != tags.get("PatientID"))
+    spacing = tags.get("PixelSpacing")
+    return Source(
         read=read,
-        shape=(first.shape[0] * n_frames, *first.shape[1:]),
-        subject=sidecar.get("PatientID") or sidecar.get("StudyInstanceUID"),
-        notes=(f"{n_frames} echoes or frames, read as further slices",) if n_frames > 1 else first.notes,
+        shape=(len(planes), 1, tags["Rows"], tags["Columns"]),
+        domain="image",
+        subject=subject,
+        acquisition=tags.get("ProtocolName"),
+        pixel_size=spacing and (float(spacing[0]), float(spacing[1])),
+        affine=affine,
+        n_frames=n_frames,
+        not_anatomy=series.not_anatomy,
+        notes=(*series.notes, *notes, *frames_note(n_frames)),
     )

@@ -1,6 +1,5 @@
 """fastMRI's knee and brain files, and sets in the same format such as M4Raw."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import h5py
@@ -30,7 +29,7 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         kspace = file.get("kspace")
         require(
             isinstance(kspace, h5py.Dataset),
-            f"has no 'kspace' dataset, only {sorted(file)[:8]}: pass fastMRI or ISMRMRD raw data",
+            "has a group named 'kspace', and no such dataset: name the scan with --key (key=)",
         )
         require(
             kspace.dtype.kind == "c" and kspace.ndim in (3, 4) and min(kspace.shape[-2:]) >= MIN_MATRIX,
@@ -59,19 +58,24 @@ def open_source(path: Path, options: ReadOptions) -> Source:
 
 
 def _is_hdf5(path: Path) -> bool:
-    return path.suffix.lower() in (".h5", ".hdf5")
+    return path.suffix.lower() in (".h5", ".hdf5") and path.is_file()
 
 
-def read_images(path: Path, names: Sequence[str]) -> tuple[Array, str | None] | None:
-    """The volume and the subject of an HDF5 file with no k-space, from the first of these datasets that it has."""
-    if not _is_hdf5(path):
-        return None
+def dataset_names(path: Path) -> list[str]:
+    """Those of an HDF5 file that is not ISMRMRD's. Any other file has none."""
+    if not _is_hdf5(path) or reader_for(path) not in ("fastmri", "datasets"):
+        return []
+    names: list[str] = []
     with open_hdf5(path) as file:
-        dataset = next((file[name] for name in names if name in file), None)
-        if dataset is None or ("kspace" in file and "reconstruction_rss" in names):
-            return None
-        check_dataset(dataset)
-        volume, subject = dataset[()], text(file.attrs.get("patient_id"))
+        file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+    return names
+
+
+def read_images(path: Path, name: str) -> tuple[Array, str | None]:
+    """A dataset of images, as fastMRI's tools write them, and the file's subject."""
+    with open_hdf5(path) as file:
+        check_dataset(file[name])
+        volume, subject = file[name][()], text(file.attrs.get("patient_id"))
     if volume.ndim == 4 and volume.shape[3] == 2 and not np.iscomplexobj(volume):  # fastMRI's complex tensors
         volume = volume[..., 0] + 1j * volume[..., 1]
     require(
@@ -81,17 +85,9 @@ def read_images(path: Path, names: Sequence[str]) -> tuple[Array, str | None] | 
     return volume, subject
 
 
-def holds_no_scan(path: Path) -> bool:
-    """Whether `path` is an HDF5 file with raw data in neither fastMRI's nor ISMRMRD's format."""
-    if not _is_hdf5(path) or reader_for(path) != "fastmri":
-        return False
-    with open_hdf5(path) as file:
-        return "kspace" not in file
-
-
-def made_by(path: Path) -> str | None:
-    """The network and mask that `mrifeat-recon apply` made a reconstruction with, if it did."""
+def attribute(path: Path, name: str) -> str | None:
+    """What `mrifeat-recon apply` has noted in a reconstruction, if it made it."""
     if not (_is_hdf5(path) and h5py.is_hdf5(path)):
         return None
     with open_hdf5(path) as file:
-        return text(file.attrs.get("made_by"))
+        return text(file.attrs.get(name))

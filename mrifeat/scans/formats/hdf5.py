@@ -45,7 +45,11 @@ def reader_for(path: Path, key: str | None = None) -> str:
         series = image_series(file)
         if series and (not raw_sets(file) or any(key in (name, name.rpartition("/")[2]) for name in series)):
             return "ismrmrd_images"
-        return "ismrmrd" if _groups(file, "xml") else "fastmri"
+        if _groups(file, "xml"):
+            return "ismrmrd"
+        # One --key may serve a folder of several formats, so raw data need not have it.
+        is_raw = "kspace" in file and (key in (None, "kspace") or key not in file)
+        return "fastmri" if is_raw else "datasets"
 
 
 def read_dataset(path: Path, name: str, index: Any) -> Array:

@@ -16,7 +16,8 @@ from mrifeat.scans.options import Domain, ReadOptions
 from mrifeat.scans.source import MAX_DEFLATE_RATIO, Source, check_size, check_stored
 
 
-def _convention(shape: tuple[int, ...], domain: Domain) -> Sequence[str] | None:
+def convention(shape: tuple[int, ...], domain: Domain) -> Sequence[str] | None:
+    """NumPy's and PyTorch's habit: the image's axes come last."""
     if len(shape) == 3 and domain == "kspace" and shape[0] > 1:
         return None
     leading = {2: (), 3: ("slices",), 4: ("slices", "coils")}.get(len(shape))
@@ -49,7 +50,7 @@ def open_source(path: Path, options: ReadOptions) -> Source:
             stored = _describe(file, path.stat().st_size, path)
         require(stored, "holds no numeric array, and pickled objects are never loaded: save a plain array")
         assert stored
-        return array_source(stored, _convention, options)
+        return array_source(stored, convention, options)
     variables = {}
     with zipfile.ZipFile(path) as archive:
         for entry in (entry for entry in archive.infolist() if entry.filename.endswith(".npy")):
@@ -60,4 +61,4 @@ def open_source(path: Path, options: ReadOptions) -> Source:
             with archive.open(entry) as member:
                 if stored := _describe(member, size, path, name):
                     variables[name] = stored
-    return variables_source(variables, _convention, options)
+    return variables_source(variables, convention, options)

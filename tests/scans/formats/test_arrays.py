@@ -136,7 +136,8 @@ def test_several_variables_need_a_key(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "way"), [("a.dcm", "dcm2niix"), ("meas.dat", "siemens_to_ismrmrd"), ("IM1", "dcm2niix")]
+    ("name", "way"),
+    [("a.dcm", "DICOM|no known kind"), ("meas.dat", "siemens_to_ismrmrd"), ("IM1", "DICOM|no known kind")],
 )
 def test_formats_to_convert_first(tmp_path, name, way):
     (tmp_path / name).write_bytes(bytes(200))

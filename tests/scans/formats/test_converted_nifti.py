@@ -102,3 +102,13 @@ def test_slices_run_across_the_coarsest_axis(tmp_path, order, zooms):
     file = open_scan(write(tmp_path / "a.nii", volume, order=order, zooms=zooms))
     assert np.array_equal(file.read().images.real, volume)
     assert file.source.pixel_size == (1, 1)
+
+
+@pytest.mark.parametrize("name", ["sub-0{}_part-{}_T2starw", "case{}_{}"])
+def test_one_subject_never_gets_anothers_phase(tmp_path, name):
+    for number, volume in enumerate((VOLUME, VOLUME.conj())):
+        for step, (part, values) in enumerate((("mag", np.abs(volume)), ("phase", np.angle(volume)))):
+            tags = {"SeriesNumber": 6 + number + step, "ImageType": ["ORIGINAL", "PRIMARY", "MP"[step]], "Units": "rad"}
+            write(tmp_path / f"{name.format(number, part)}.nii", values, tags)
+    for file, expected in zip(find_scans(tmp_path).files, (VOLUME, VOLUME.conj()), strict=True):
+        assert relative_error(file.read().images, expected) < 1e-5
