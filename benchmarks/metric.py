@@ -3,6 +3,7 @@
 Needs `reconstruction.py`'s sets, `rankings.py`'s, `repeats.npz` and `ct-brain.npz` under --data.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -89,14 +90,13 @@ def pairs(data: Path, runs: Path) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def people(data: Path, runs: Path) -> dict[str, Any]:
+def people(make: Callable[[], dict[str, Distance]], data: Path, runs: Path) -> dict[str, Any]:
     """The mean, over slices, of the rank correlation with three radiologists' scores of twelve denoisers."""
     rated = np.load(data / "ct-brain.npz")
     references, images = (torch.from_numpy(rated[key]) / 255 for key in ("reference", "image"))
     scores, level = rated["score"], rated["level_background"]
-    distances = {"ours": FeatureDistance(), **peers()}
     results = {}
-    for name, distance in distances.items():
+    for name, distance in make().items():
         values = np.stack(
             [
                 distance(own[:, None], wanted.expand_as(own)[:, None]).flatten()
@@ -113,7 +113,8 @@ def people(data: Path, runs: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (pairs, noise, repeats, people)}
+    parts = {part.__name__: part for part in (pairs, noise, repeats)}
+    parts |= {"people": partial(people, lambda: {"ours": FeatureDistance()}), "people-peers": partial(people, peers)}
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
         record("metric", {name: parts[name](args.data, args.runs)})

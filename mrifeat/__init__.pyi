@@ -30,6 +30,11 @@ from ._core.writing import prepare_folder as prepare_folder
 from .adaptation.recipe import Recipe as Recipe
 from .adaptation.recipe import load_recipe as load_recipe
 from .adaptation.workflow import adapt as adapt
+from .auditing.distance import Separation as Separation
+from .auditing.metric import SetDistance as SetDistance
+from .auditing.results import Audit as Audit
+from .auditing.results import Finding as Finding
+from .auditing.workflow import audit as audit
 from .bank.figure import neighbours_figure as neighbours_figure
 from .bank.file import BankFile as BankFile
 from .bank.indexing import Indexed as Indexed

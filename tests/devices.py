@@ -5,11 +5,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
+# These raise on CUDA in deterministic mode.
+_UNREPEATABLE = {aten.median.dim, aten.nanmedian.dim, aten.kthvalue.default, aten.grid_sampler_2d_backward.default}
+_UNREPEATABLE |= {aten._adaptive_avg_pool2d_backward.default, aten.upsample_bicubic2d_backward.default}
 _INDEXING = {aten.index.Tensor, aten.index_put_.default, aten.index_put.default}
 
 
 class Accelerator(TorchDispatchMode):
-    """Refuses to mix devices, as CUDA does and `meta` does not, and logs launches and whatever would wait."""
+    """Refuses what deterministic CUDA does and `meta` does not, and logs launches and whatever would wait."""
 
     def __init__(self):
         super().__init__()
@@ -29,6 +32,8 @@ class Accelerator(TorchDispatchMode):
                 self.waits.append(f"{function} uploads")
             elif on_host:
                 raise RuntimeError(f"{function} got tensors on two devices")
+            if function in _UNREPEATABLE:
+                raise RuntimeError(f"{function} is not deterministic")
             if not function.is_view:
                 self.launches.append(function)
         return function(*arguments, **options)

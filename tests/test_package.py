@@ -14,7 +14,7 @@ import recon
 PACKAGE = Path(mrifeat.__file__).parent
 SOURCES = sorted([*PACKAGE.rglob("*.py"), *Path(recon.__file__).parent.glob("*.py")])
 PIPELINE = ["_core", "images", "scans", "patches", "encoder", "adaptation", "loss"]
-PIPELINE += ["scoring", "bank", "probing", "evaluation", "cli"]
+PIPELINE += ["scoring", "bank", "auditing", "probing", "evaluation", "cli"]
 
 
 def nodes(path):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App
 
-from mrifeat.cli import adaptation, bank, evaluation, patches, probing, scoring
+from mrifeat.cli import adaptation, auditing, bank, evaluation, patches, probing, scoring
 from mrifeat.cli.options import PLAIN_FLAGS, Device, Json, OverwriteRun, Reading, Resume, Whole
 from mrifeat.cli.terminal import report, run, training_progress
 
@@ -28,6 +28,7 @@ _COMMANDS: list[Callable[..., None]] = [
     patches.inspect,
     patches.patches,
     scoring.score,
+    auditing.audit,
     evaluation.evaluate,
     evaluation.compare,
     bank.index,

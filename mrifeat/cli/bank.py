@@ -116,7 +116,7 @@ def retrieve(
         figure: Draw the queries and their neighbours, as PNG, PDF or SVG.
         phase: Draw the phase too.
         titles: What to call each bank's rows in the figure.
-        device: cpu, cuda, cuda:N or mps. By default the CPU, which is quicker for a few queries.
+        device: cpu, cuda or cuda:N. By default the CPU, which is quicker for a few queries.
     """
     from mrifeat._core.limits import check_limits
     from mrifeat.bank import retrieval

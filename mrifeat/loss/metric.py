@@ -21,7 +21,7 @@ from mrifeat.loss.spots import spot_map
 
 # These were tuned on the agreement with other metrics in `benchmarks/rankings.py`, on brains and knees.
 _TOLERANCE = 2.0  # deviations of the reference's noise: a larger error is no noise, wherever it lies
-_NOISE_FORGIVEN = 0.8  # the rest makes any further noise cost something
+_NOISE_FORGIVEN = 0.5  # the rest makes any further noise cost something
 _FLOOR, _FLOOR_SMOOTHING = 6.0, 2.0  # in those deviations, the highest noise floor of a few coils; and in pixels
 _BANDS, _WINDOW = (1.0, 2.0, 4.0), 6.0  # the Gaussians that part the scales of detail, and that say what is local
 _NO_DETAIL = 1e-4  # the power in a band below which there is nothing to lose

@@ -5,8 +5,8 @@ With E the error's spectrum, P its usual power and G a Gaussian blob's spectrum,
     r = F⁻¹ (G E / P)
 
 P is the error's own smoothed power. It is high where a reconstruction always errs, as in the lines of k-space that were
-not sampled, and low where it never does, so that is where a change shows. r is then divided by its usual size in the
-body or, where that is greater, nearby; and by a factor that grows near edges.
+not sampled, and low where it never does, so that is where a change shows. r is then divided by a factor that
+grows near edges, and by its usual size. That is found apart in the dark, where a magnitude folds every error upwards.
 """
 
 import torch
@@ -15,11 +15,14 @@ from torch import Tensor, nn
 from mrifeat.images.filters import CELL, blur, from_coarse
 
 _BLOBS = (1.2, 2.2, 3.6)  # the Gaussians' deviations, for lesions of 3 to 12 pixels
-_SPECTRUM_SMOOTHING = 3.0  # samples of k-space
+_SPECTRUM_SMOOTHING = 1.5  # samples of k-space
 _DYNAMIC_RANGE = 1e-3  # the least power that is trusted, as a share of the mean
 _NEGLIGIBLE = 1e-3  # of typical tissue: the usual error is never taken to be less
 _EDGE_WEIGHT = 0.5  # the variance that an edge of average strength adds to that of flat tissue
-_NEARBY = 5.0  # cells: the deviation of the Gaussian that says what is nearby
+_DARK = 2.0  # a pixel is dark below this many times the error nearby
+_DARK_TAILS = 2.0  # how much further ordinary peaks reach in the dark than in tissue, for the same root mean square
+_OUTLIER = 8.0  # times the mean response: what is higher counts as this in the usual one, so that no spot hides itself
+_FEW_CELLS = 200  # a dark region smaller than this says little of what is usual in it
 
 
 def _usual_power(spectrum: Tensor) -> Tensor:
@@ -43,8 +46,8 @@ def _edges(images: Tensor) -> Tensor:
     return blur(_cells(energy), 0.6)
 
 
-def _mean_within(values: Tensor, region: Tensor) -> Tensor:
-    return (values * region).sum((2, 3), keepdim=True) / region.sum((2, 3), keepdim=True).clamp(min=1)
+def _mean_within(values: Tensor, region: Tensor, least_count: int = 1) -> Tensor:
+    return (values * region).sum((2, 3), keepdim=True) / region.sum((2, 3), keepdim=True).clamp(min=least_count)
 
 
 def _on_one_floor(prediction: Tensor, target: Tensor, background: Tensor) -> Tensor:
@@ -78,15 +81,22 @@ def spot_map(prediction: Tensor, target: Tensor, body: Tensor) -> Tensor:
     relative_edges = edges / _mean_within(edges, body_cells).clamp(min=_NEGLIGIBLE**2)
     discount = from_coarse((1 + _EDGE_WEIGHT * relative_edges).rsqrt(), target)
 
+    error_nearby = from_coarse(blur(_cells((prediction - target).abs()), 2.0), target)
+    is_dark = blur(target, 1.5) < _DARK * error_nearby
+    dark = (2 * blur(_cells(is_dark.to(target)), 1.5)).clamp(max=1)  # with a margin, for the detector's reach
+    near_body = (blur(body_cells, 3.0) > 0.05) * _cells(known.to(target))
+
     rows, columns = torch.fft.fftfreq(height)[:, None].to(target), torch.fft.rfftfreq(width).to(target)
     scores = torch.zeros_like(target)
     for sigma in _BLOBS:
         detector = whitening * torch.exp(-2 * (torch.pi * sigma) ** 2 * (rows.square() + columns.square()))
         response = torch.fft.irfft2(spectrum * detector, (height, width), norm="ortho") * discount
         least = _NEGLIGIBLE * detector.square().mean((2, 3), keepdim=True).sqrt()
-        size = _cells(response.abs()).maximum(least)
-        # A geometric mean, which the spot itself hardly raises.
-        usual = blur(size.log(), _NEARBY).exp().maximum(_mean_within(size, body_cells)).maximum(least)
+        size = _cells(response.abs())
+        power = size.minimum(_OUTLIER * _mean_within(size, near_body)).square()
+        in_tissue = _mean_within(power, near_body * (1 - dark)) + least.square()
+        excess = _mean_within(power - in_tissue, near_body * dark, _FEW_CELLS).clamp(min=0)
+        usual = torch.lerp(in_tissue.sqrt(), _DARK_TAILS * (in_tissue + excess).sqrt(), dark)
         score = response / from_coarse(usual, target)
         scores = score.where(score.abs() > scores.abs(), scores)
     return scores * known

@@ -24,8 +24,17 @@ from mrifeat.scans.geometry import Turn
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.scan import ScanError, ScanFile, reading
 from mrifeat.scoring.fidelity import fidelity
-from mrifeat.scoring.mismatch import Fit, check_plausible, check_scale, cropped, fitted
-from mrifeat.scoring.reading import Given, Stack, aligned, open_target, read_map, read_prediction, read_target
+from mrifeat.scoring.mismatch import Fit, check_plausible, check_scale, cropped, fitted, likeliest_order
+from mrifeat.scoring.reading import (
+    Given,
+    Stack,
+    aligned,
+    is_crosswise,
+    open_target,
+    read_map,
+    read_prediction,
+    read_target,
+)
 from mrifeat.scoring.spots import Spot, peaks_of
 
 logger = logging.getLogger(__name__)
@@ -160,6 +169,9 @@ class Judge:
     def _on_grid(self, stack: Stack, target: Stack, mask: Tensor | None) -> Tensor:
         """A prediction in its target's shape, and 0 outside the mask."""
         placed = None if self.as_is else aligned(stack, target)
+        if placed is None and is_crosswise(stack, target) and not self.as_is:
+            self.note("A NIfTI prediction with no geometry is taken in the voxel order that fits its target best.")
+            placed = likeliest_order(stack.images, target.images)
         images = stack.images if placed is None else placed
         images = images.abs() if images.is_complex() and not target.images.is_complex() else images
         if not self.as_is:

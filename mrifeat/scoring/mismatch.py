@@ -92,6 +92,14 @@ def _wrong_orientation(prediction: Tensor, target: Tensor, mask: Tensor | None) 
     return cause if _is_plainly_better(best, given) else None
 
 
+def likeliest_order(prediction: Tensor, target: Tensor) -> Tensor:
+    """A NIfTI that has lost its geometry, in the order of its DICOM target: as stored, ITK's way or dcm2niix's."""
+    orders = [own for own in (prediction, prediction.mT, prediction.mT.flip(1)) if own.shape == target.shape]
+    wanted = _unit_rows(target.abs(), target)
+    likeness = [float((_unit_rows(own.abs().nan_to_num(), target) * wanted).sum()) for own in orders]
+    return orders[likeness.index(max(likeness))].contiguous() if orders else prediction
+
+
 def _wrong_order(prediction: Tensor, target: Tensor) -> str | None:
     likeness = _unit_rows(prediction, target) @ _unit_rows(target, target).T
     best, partners = likeness.max(1)

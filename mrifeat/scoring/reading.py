@@ -117,18 +117,20 @@ def aligned(stack: Stack, target: Stack, *, is_mask: bool = False) -> Tensor | N
     return moved.expand(*shape, target.n_frames if stack.n_frames == 1 else -1).movedim(-1, 1).flatten(0, 1)
 
 
+def is_crosswise(stack: Stack, target: Stack) -> bool:
+    """Whether `stack` is NIfTI and its target is not: NIfTI's first axis is the last of DICOM's and of ITK's."""
+    formats = [own.file and SCAN_FORMATS.get(suffix_of(own.file.path)) for own in (stack, target)]
+    return formats[0] == "nifti" != formats[1] and target.affine is not None
+
+
 def read_map(given: Given, target: Stack, *, as_is: bool = False) -> Tensor:
     """A mask's or a label map's values, in the shape and the voxel order of its target."""
     with reading(given if isinstance(given, Path) else Path("the mask")):
         options = ReadOptions(key="mask" if isinstance(given, Path) and "mask" in dataset_names(given) else None)
         stack = read_prediction(given, options, target.file)
         values = None if as_is else aligned(stack, target, is_mask=True)
-        if values is None and stack.file and target.file and target.affine is not None and not as_is:
-            # NIfTI's first axis is DICOM's and ITK's last, so only geometry can tell how such a pair lines up.
-            is_nifti = [SCAN_FORMATS.get(suffix_of(own.path)) == "nifti" for own in (stack.file, target.file)]
-            require(
-                is_nifti != [True, False], f"has no geometry, and its target has: save it with its affine, or {AS_IS}"
-            )
+        is_ambiguous = values is None and is_crosswise(stack, target) and not as_is
+        require(not is_ambiguous, f"has no geometry, and its target has: save it with its affine, or {AS_IS}")
         values, shape = stack.images if values is None else values, target.images.shape
         fits = len(values) in (1, len(target.images)) and values.shape[1:] == shape[1:]
         require(fits, f"has shape {tuple(values.shape)}, but its target has {tuple(shape)}: make it again")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 LEAST_FLAGGED = 8.0  # times the usual error. Noise alone reaches about 6.
 _REACH = 8  # pixels: nearer peaks are one spot, or its ringing
 _N_KEPT = 8  # peaks of a slice that are kept however low they are
-_FALSE_ALARMS = 0.01  # the share of ordinary volumes that Gumbel's law would flag. Real tails are heavier.
+_FALSE_ALARMS = 0.03  # the share of ordinary volumes that Gumbel's law would flag
 _GUMBEL_DEVIATION = 0.767  # its median absolute deviation, over its scale
 
 

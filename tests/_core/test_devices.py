@@ -1,7 +1,9 @@
-"""Device placement. `meta` catches a tensor left on the CPU without needing a GPU."""
+"""Device placement, under a GPU's rules."""
 
 import copy
 import json
+import signal
+from contextlib import suppress
 
 import pytest
 import torch
@@ -12,11 +14,13 @@ from mrifeat._core import loop
 from mrifeat._core.devices import fast_dtype
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
+from mrifeat.encoder.folding import Constant
 from recon.applying import apply, problems_of
 from recon.networks import build_network
 from recon.settings import Settings
 from recon.training import train
 
+from devices import Accelerator
 from factories import images
 
 cuda = pytest.mark.cuda
@@ -32,7 +36,11 @@ def test_a_step_stays_on_its_device(root, device, config, method):
     patches, _ = collect_patches(root, Selection(subjects=1))
     student = Encoder(recipe.architecture).to(device)
     arguments = student, patches.to(torch.device(device)), recipe, torch.float32
-    Step(*arguments, fit_start(*arguments, head=False))(0).backward()
+    step = Step(*arguments, fit_start(*arguments, head=False))
+    step(0).backward()  # the first copies the frozen weights
+    with Accelerator() as accelerator:
+        step(1).backward()
+    assert accelerator.waits == []
     assert {parameter.grad.device.type for parameter in student.parameters()} == {device}
     assert student.embed(patches).device.type == device
 
@@ -41,7 +49,9 @@ def test_a_step_stays_on_its_device(root, device, config, method):
 def test_reconstruction_stays_on_its_device(root, device):
     problem = next(problems_of(mrifeat.find_scans(root).files[0], Settings())).to(torch.device(device))
     network = build_network(Settings()).to(device)
-    network.usual_loss(network(problem), problem.truth(rss=False), 1.0).backward()
+    with Accelerator() as accelerator:
+        network.usual_loss(network(problem), problem.truth(rss=False), 1.0).backward()
+    assert accelerator.waits == []
     assert {parameter.grad.device.type for parameter in network.parameters()} == {device}
 
 
@@ -112,6 +122,31 @@ def test_an_accelerator_is_waited_for_only_to_report(monkeypatch):
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     history = mrifeat.train(model, optimizer, loss_at, steps=6, warmup=0, progress=lambda *_: events.append("r"))
     assert ("".join(events), history.losses) == ("ssrrssssrrrr", [0, 1, 2, 3, 4, 5])
+
+
+def test_a_stop_and_a_hook_do_not_wait_for_the_report(monkeypatch):
+    monkeypatch.setitem(loop.REPORT_STEPS, "cpu", 50)
+    model, weights = torch.nn.Linear(1, 1), []
+
+    def after_step(done):
+        weights.append(model.bias.item())
+        if done == 3:
+            signal.raise_signal(signal.SIGTERM)
+
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with pytest.raises(KeyboardInterrupt):
+        mrifeat.train(model, optimizer, lambda _: model(torch.ones(1)).sum(), steps=50, warmup=0, after_step=after_step)
+    assert len(set(weights)) == len(weights) == 3
+
+
+def test_the_check_fails_when_a_fault_is_put_back(monkeypatch):
+    pair = images(2, 64).to("meta"), images(2, 64).to("meta")
+    with Accelerator() as accelerator, suppress(RuntimeError):
+        pair[0].abs().max().item()
+    assert accelerator.waits
+    monkeypatch.setattr(Constant, "to", lambda self, like: self.tensor)
+    with Accelerator(), pytest.raises(RuntimeError, match="two devices"):
+        PerceptualLoss()(*pair)
 
 
 def test_apples_gpu_is_accepted_where_there_is_one(monkeypatch):

@@ -103,3 +103,13 @@ def test_reconstruction_averages_two_problems_a_step(job, root):
     optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate)
     mrifeat.train(network, optimizer, loss_at, steps=2, warmup=settings.warmup, max_gradient_norm=1.0)
     torch.testing.assert_close(load_network(job / "recon").state_dict(), network.state_dict(), atol=2e-4, rtol=0)
+
+
+def test_a_users_own_group_is_left_alone(root, monkeypatch):
+    """Any collective call would fail, since no such group exists."""
+    for name, value in {"is_initialized": True, "get_world_size": 2, "get_rank": 1}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    assert (mrifeat.rank(), len(mrifeat.collect_patches(root / "multicoil_train")[0].subjects)) == (0, 3)
+    with mrifeat.process_group("cpu"):
+        assert (mrifeat.rank(), mrifeat.world_size()) == (1, 2)
+    assert mrifeat.world_size() == 1

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -184,3 +185,12 @@ def test_the_figures_rows_take_titles_and_show_no_file_name(encoder, root, tmp_p
     assert not any("ann" in text for text in texts)
     with pytest.raises(ValueError, match="one for each"):
         mrifeat.neighbours_figure(results, titles=["a", "b"])
+
+
+def test_a_duplicate_under_another_subject_is_found_and_named(bank, root, tmp_path, caplog):
+    copy = shutil.copy(root / "multicoil_train/scan1.h5", tmp_path / "copy.h5")
+    with h5py.File(copy, "r+") as file:
+        file.attrs["patient_id"] = "someone else"
+    (result,) = retrieve(bank, copy, count=1, k=len(MemoryBank.load(bank)))
+    assert any(neighbour.origin.file.endswith("scan1.h5") for neighbour in result.neighbours)
+    assert "scan1.h5 has the very same slices as the query, and is filed under another subject" in caplog.text

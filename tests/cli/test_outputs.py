@@ -1,5 +1,6 @@
 """The rules for outputs, tried on every command that writes."""
 
+import errno
 import os
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import mrifeat
 import recon.cli
@@ -101,10 +103,48 @@ def test_overwrite_keeps_links_and_permissions_and_a_repeat_knows_its_own(call, 
 
 
 def test_an_edited_table_is_the_users(call):
-    assert call(f"{SCORE} --latex a.tex --csv a.csv").status == 0
-    for name, flag, edit in (("a.tex", "--latex", (b"distance", b"ours")), ("a.csv", "--csv", (b"set,", b"notes,"))):
-        Path(name).write_bytes(Path(name).read_bytes().replace(*edit))
+    assert call(f"{SCORE} --latex a.tex --csv a.csv --figure a.svg").status == 0
+    Path("poster.svg").write_text("<svg><text>we ran mrifeat score</text></svg>")
+    for name, flag in (("a.tex", "--latex"), ("a.csv", "--csv"), ("a.svg", "--figure"), ("poster.svg", "--figure")):
+        Path(name).write_bytes(Path(name).read_bytes() + b"mine,1,2\r\n")
         assert refused(call(f"{SCORE} {flag} {name}"), "--overwrite")
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524])
+def test_a_file_system_without_locks(call, monkeypatch, number):
+    def flock(*_):
+        raise OSError(number, "no locks")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    Path(".checkpoint.safetensors.lock").write_text("1\nanother-node\n")  # as a killed job leaves it
+    result = call(f"adapt {ADAPT} --steps 0 --out . --resume")
+    assert (result.status, result.err.count("without locks")) == (0, 1)
+    assert sorted(path.name for path in Path().iterdir()) == ["encoder.safetensors", "run.json"]
+
+
+def test_apply_holds_its_folder_and_continues_where_it_stopped(call):
+    line = "recon apply zero-filled --data {root} --out out"
+    with subprocess.Popen([sys.executable, "-c", HOLD.replace('"a"', '"out/.apply"')], stdin=-1, stdout=-1) as holder:
+        holder.stdout.readline()
+        assert refused(call(f"{line} --overwrite"), "another process")
+        holder.kill()
+    assert call(line).status == 0
+    Path("out/scan5.h5").unlink()
+    assert refused(call(line), "--resume")
+    assert refused(call(f"{line} --resume --seed 1"), "--overwrite")
+    assert [own for own in call(f"{line} --resume").out.splitlines() if "Wrote" in own] == ["Wrote out/scan5.h5"]
+
+
+def test_stray_ranks_change_nothing(call, monkeypatch):
+    for name, value in {"RANK": "3", "WORLD_SIZE": "4", "MASTER_ADDR": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    assert "Added" in call("index {run} --data {root}/multicoil_train --out a").out
+
+
+@pytest.mark.parametrize("line", [line for line, _ in EVERY if not line.startswith(("inspect", "patches", "label"))])
+def test_commands_refuse_mps(call, monkeypatch, line):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert refused(call(f"{line} --device mps"), "mps serves only")
 
 
 def test_an_input_is_never_written_over(call, run):

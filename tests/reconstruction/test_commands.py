@@ -145,3 +145,24 @@ def test_sigterm_to_the_whole_job_saves_a_checkpoint(root, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train([root], tmp_path, cascades=1, channels=4, layers=2, steps=9, workers=2, device="cpu", progress=stop)
     assert (tmp_path / "checkpoint.safetensors").exists()
+
+
+def test_training_subjects_are_neither_reconstructed_nor_scored(cli, root, tmp_path):
+    flat = shutil.copytree(root / "multicoil_val", tmp_path / "flat")
+    record = train([flat], tmp_path / "run", steps=1, cascades=1, channels=4, precision="float32")
+    (flat / "scan3.h5").rename(flat / "renamed.h5")
+    assert len(record["data"]["subjects"]) == 3
+    for method in ("run", "zero-filled"):
+        cli("apply", method, "--data", flat, "--out", f"{method}-out", main=recon.cli.main)
+    assert [path.name for path in (tmp_path / "run-out").iterdir()] == ["scan6.h5"]
+    scores = mrifeat.score([tmp_path / "zero-filled-out", tmp_path / "run-out"], flat)
+    assert [volume.name.name for volume in scores.volumes] == ["scan6.h5"]
+    assert len(apply(tmp_path / "run", [flat], tmp_path / "all", training_subjects=True)[0]) == 4
+
+
+def test_bfloat16_can_be_turned_off(root, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    settings = {"steps": 3, "cascades": 1, "channels": 4, "device": "cpu"}
+    losses = [train([root], tmp_path / own, precision=own, **settings)["losses"] for own in ("auto", "float32")]
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    assert losses[0] != losses[1] == train([root], tmp_path / "plain", **settings)["losses"]

@@ -103,6 +103,14 @@ def test_a_reconstruction_network(model, tmp_path):
         assert relative_error(now["reconstruction"], then["reconstruction"]) < 1e-3
 
 
+def test_modl_gives_what_it_gave_in_0_2_with_nothing_stubbed(tmp_path):
+    """The array is every third pixel of the first slice that commit bf64bf7's `apply` made with this network."""
+    (written,), _ = apply(Path("modl"), [Path("scans")], tmp_path, device="cpu")
+    with h5py.File(written) as now:
+        then = np.load(Path(__file__).with_name("version-1-modl.npy"))
+        assert relative_error(now["reconstruction"][:1, ::3, ::3], then) < 1e-3
+
+
 @pytest.mark.usefixtures("released_maps")
 def test_a_reconstructions_checkpoint_resumes(expected):
     losses = train([Path("scans")], Path("training"), **TRAINING)["losses"]
