@@ -20,7 +20,7 @@ from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 import mrifeat
-from mrifeat.adaptation.damage import line_masks
+from mrifeat.adaptation.artefacts import line_masks
 from mrifeat.auditing.distance import separation
 from mrifeat.auditing.reading import central, textured
 from mrifeat.auditing.texture import Describer
@@ -126,7 +126,7 @@ def artefacts(name: str, data: Path) -> dict[str, Any]:
     return detection(subjects_of(data, name, "train"), good, bad)
 
 
-def _motion(data: Path) -> tuple[np.ndarray, np.ndarray]:
+def still_and_moved(data: Path) -> tuple[np.ndarray, np.ndarray]:
     """The still and the moved scan of each person. The first ten are the train people."""
     stored = np.load(data / "motion.npz")
     still, moved = (stored["image"][stored["moved"] == flag].reshape(-1, 10, 256, 256) / 255 for flag in (0, 1))
@@ -135,7 +135,7 @@ def _motion(data: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def motion(data: Path) -> dict[str, Any]:
     """Real motion: the other nine people's still scans against everyone's moved one, and against their own."""
-    still, moved = map(list, _motion(data))
+    still, moved = map(list, still_and_moved(data))
     return detection(still[:10], still[10:], {"moved": moved, "moved, of the same nine": moved[10:]})
 
 
@@ -162,7 +162,7 @@ def matches(name: str, data: Path) -> dict[str, Any]:
 
 def rescans(data: Path) -> dict[str, Any]:
     """Every moved scan against all the still ones; and, as strangers, both scans of those not in a half of them."""
-    still, moved = map(list, _motion(data))
+    still, moved = map(list, still_and_moved(data))
     findings = audited(moved, still)
     strangers = [*audited(still[10:] + moved[10:], still[:10]), *audited(still[:10] + moved[:10], still[10:])]
     return {

@@ -47,6 +47,7 @@ WORKFLOWS = {
         "recon apply base --data others --out applied",
         "from recon.applying import apply; apply('base', [Path('others')], Path('a'))",
     ),
+    "audit": ("mrifeat audit --data scans", "mrifeat.audit('scans')"),
     "score": ("mrifeat score encoder images --target scans", "mrifeat.score('encoder', 'images', 'scans')"),
 }
 ONCE = {

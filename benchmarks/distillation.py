@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from mrifeat._core.loop import train
-from mrifeat.adaptation.damage import damaged
+from mrifeat.adaptation.artefacts import damaged
 from mrifeat.encoder.backbone import Trunk
 from mrifeat.encoder.folding import fold
 from mrifeat.images.filters import magnitude, to_channels

@@ -83,7 +83,8 @@ def _on_tumours(folders: Mapping[str, Path], split: str, data: Path, runs: Path,
 
 def tumour_types(split: str, seeds: Sequence[int], *where: Any) -> dict[str, Any]:
     """Adapted on `brain`."""
-    return _summary(_on_tumours(_folders("brain", COMPARED, seeds, *where), split, *where), "few-max")
+    recipes = {label: recipe for label, recipe in COMPARED.items() if label != "finetune"}
+    return _summary(_on_tumours(_folders("brain", recipes, seeds, *where), split, *where), "few-max")
 
 
 def organ_precision(
@@ -91,6 +92,7 @@ def organ_precision(
 ) -> dict[str, Any]:
     """Adapted on a set's train subjects, and judged on its val subjects."""
     recipes = {label: replace(recipe, subjects=n_subjects) for label, recipe in COMPARED.items()}
+    recipes = {label: recipe for label, recipe in recipes.items() if n_subjects == 10 or recipe.steps != 0}
     folders, (scans, outlines) = _folders(name, recipes, seeds, data, runs, device), organs(data, runs, name)
     evaluation = mrifeat.evaluate(folders, scans, labels=outlines, patches=4000, quick=True, device=device)
     return _summary(evaluation, "few-max")

@@ -65,8 +65,8 @@ DAMAGE: dict[str, tuple[tuple[float, ...], Callable[[Tensor, Any], Tensor]]] = {
 def damage(loss: mrifeat.FeatureDistance, images: Tensor) -> dict[str, Any]:
     """The mean distance at each level, and the share of slices whose distance rises at every level."""
     results = {}
-    for name, (levels, spoil) in DAMAGE.items():
-        values = [loss(spoil(images, level), images) for level in levels]
+    for name, (levels, degrade) in DAMAGE.items():
+        values = [loss(degrade(images, level), images) for level in levels]
         rising = torch.stack([later > earlier for earlier, later in pairwise(values)]).all(0)
         results[name] = {
             "levels": levels,

@@ -1,28 +1,22 @@
 """The pictures in docs/, each from a fixed seed or rule and with nothing picked by eye.
 
-Needs `brain/`, `brain-2/` and `brain-twin/` under --data, and the runs of `features.py` and `reconstruction.py`.
+Needs `brain/`, `brain.npz` and `motion.npz` under --data, and the runs of `features.py` and `synthesis.py`.
 """
 
+import tempfile
 from pathlib import Path
 
-import torch
+import numpy as np
 
 import mrifeat
-from mrifeat._core.canvas import box, panels, save_figure, show
-from mrifeat.adaptation.figure import adapting_figure
+from mrifeat._core.canvas import panels, save_figure, show
 from mrifeat.bank.figure import neighbours_figure
 
+from auditing import still_and_moved
 from harness import arguments, halves
-from judges import cases
-from reconstruction import Arm, Experiment
+from synthesis import Experiment, arms_of
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-
-
-def adapting(data: Path, runs: Path) -> None:
-    patches, _ = mrifeat.collect_patches(halves(data / "brain")[1], mrifeat.Selection(slices=4))
-    before = mrifeat.Encoder.pretrained(mrifeat.Recipe().architecture)
-    save_figure(adapting_figure(patches, before, mrifeat.Encoder.load(runs / "brain")), DOCS / "adapting.png", "adapt")
 
 
 def neighbours(data: Path, runs: Path) -> None:
@@ -32,24 +26,32 @@ def neighbours(data: Path, runs: Path) -> None:
     save_figure(neighbours_figure(results), DOCS / "neighbours.png", "retrieve")
 
 
-@torch.no_grad()
-def reconstruction(data: Path, runs: Path) -> None:
-    """The centre of the first reporting subject's slice, at 2% noise."""
-    experiment = Experiment("brain-2", data, runs)
-    (case,) = cases(halves(data / "brain-2")[1][:1], data)
-    arms = {"L1": Arm("plain"), "L1 + LPIPS-VGG": Arm("lpips-vgg", 1.0), "L1 + PerceptualLoss()": Arm("ours")}
-    images = {"noise-free": case.twin, "the noisy target": case.problem.truth(rss=False).abs()}
-    images |= {name: experiment.trained(arm)(case.problem).abs() for name, arm in arms.items()}
-    figure, grid = panels(2, len(images), size=2.1)
-    for (whole, zoomed), (name, image) in zip(grid.T, images.items(), strict=True):
-        show(whole, image, name, peak=float(case.twin.quantile(0.995)))
-        box(whole, 112, 112, 96)
-        show(zoomed, image[112:208, 112:208], peak=float(case.twin.quantile(0.995)))
-    save_figure(figure, DOCS / "reconstruction.png", "score")
+def loss(data: Path, runs: Path) -> None:
+    """The first two reporting slices through the first seed's autoencoders."""
+    experiment = Experiment("autoencoder", "brain", data, runs)
+    outputs = (experiment.output(arm, 1) for arm in arms_of("autoencoder"))
+    titles = "target", "L1", "L1 + LPIPS-VGG", "L1 + PerceptualLoss()"
+    figure, grid = panels(2, len(titles), size=1.9, titled=False)
+    for column, title, images in zip(grid.T, titles, [experiment.truth, *outputs], strict=True):
+        for row, axes in enumerate(column):
+            white = float(experiment.truth[row].quantile(0.995))
+            show(axes, images[row, 0, 32:160, 32:160], title * (row == 0), peak=white)
+    save_figure(figure, DOCS / "loss.png", "score")
+
+
+def audit(data: Path, runs: Path) -> None:
+    """Still scans of ten people as the reference. Five of them again, moving, and the other nine people, still."""
+    still, moved = still_and_moved(data)
+    with tempfile.TemporaryDirectory() as name:
+        for folder, scans in {"good": still[:10], "new": [*moved[:5], *still[10:]]}.items():
+            Path(name, folder).mkdir()
+            for number, scan in enumerate(scans):
+                np.save(Path(name, folder, f"{number}.npy"), scan)
+        save_figure(mrifeat.audit(Path(name, "new"), Path(name, "good")).figure(), DOCS / "audit.png", "audit")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (adapting, neighbours, reconstruction)}
+    parts = {part.__name__: part for part in (loss, audit, neighbours)}
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
         parts[name](args.data, args.runs)

@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from mrifeat.adaptation.damage import line_masks
+from mrifeat.adaptation.artefacts import line_masks
 from mrifeat.images.tissue import body_mask
 from mrifeat.loss.normalisation import CONTRAST
 from mrifeat.loss.spots import spot_map

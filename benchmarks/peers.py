@@ -54,20 +54,3 @@ class Dists:
         return self.dists(
             *(_batch(image, data_range).expand(-1, 3, -1, -1) for image in (prediction, target))
         ).flatten()
-
-
-class UfLoss(nn.Module):
-    """The work of UFLoss: 60×60 patches at stride 8 through a two-channel ResNet-18. It is only timed."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.network = torchvision.models.resnet18(num_classes=128)
-        self.network.conv1 = nn.Conv2d(2, 64, 7, 2, 3, bias=False)
-        self.eval().requires_grad_(False)
-
-    def _features(self, image: Tensor) -> Tensor:
-        patches = torch.view_as_real(image).unfold(1, 60, 8).unfold(2, 60, 8).flatten(0, 2)
-        return nn.functional.normalize(self.network(patches))
-
-    def forward(self, prediction: Tensor, target: Tensor, data_range: float = 1.0) -> Tensor:
-        return (self._features(prediction) - self._features(target)).square().sum(1).mean()

@@ -18,8 +18,8 @@ from torch import Tensor
 
 import mrifeat
 from mrifeat import Encoder, PatchSet, Selection
-from mrifeat.adaptation.damage import Spoil, from_spoilt
-from mrifeat.evaluation.neighbours import SPOILS
+from mrifeat.adaptation.artefacts import Artefact, from_degraded
+from mrifeat.evaluation.controls import ARTEFACTS
 from mrifeat.probing.region import Region
 from mrifeat.probing.study import Labelled, run_study
 from recon.masks import draw_mask
@@ -45,12 +45,14 @@ def _labelled(
     encoder: Encoder,
     patches: PatchSet,
     labels: np.ndarray,
-    spoilt: np.ndarray,
-    spoil: Callable[[Tensor, np.random.Generator], Tensor],
+    degraded: np.ndarray,
+    degrade: Callable[[Tensor, np.random.Generator], Tensor],
 ) -> Labelled:
     """Labels and spoiling go by slice."""
     rng, slices = np.random.default_rng(0), patches.positions[:, 0].numpy()
-    images = [spoil(patches.image(index), rng) if flag else patches.image(index) for index, flag in enumerate(spoilt)]
+    images = [
+        degrade(patches.image(index), rng) if flag else patches.image(index) for index, flag in enumerate(degraded)
+    ]
     changed = replace(patches, pixels=torch.cat([image.flatten() for image in images]))
     return Labelled(encoder.embed(changed).cpu().numpy(), labels[slices], patches.subject_ids.numpy())
 
@@ -89,15 +91,15 @@ def contrast(encoder: Encoder, data: Path, *, shortcut: bool) -> tuple[Labelled,
 
 
 def tumour_type(
-    encoder: Encoder, data: Path, runs: Path, *, spoil: Spoil, tuning: bool = False
+    encoder: Encoder, data: Path, runs: Path, *, degrade: Artefact, tuning: bool = False
 ) -> tuple[Labelled, Labelled]:
-    """Real labels, from the tuning patients' whole slices to other patients' spoilt ones."""
+    """Real labels, from the tuning patients' whole slices to other patients' degraded ones."""
     sides, rng = [], np.random.default_rng(0)
     for split in ("tune", "tune" if tuning else "report"):
         patches, _ = tumours(data, runs, split)
         stored = np.load(data / "tumours.npz")
         labels, subjects = stored["label"][stored["split"] == split], patches.subject_ids.numpy()
-        crops = from_spoilt(patches, patches.positions, spoil, rng) if sides else patches[:]
+        crops = from_degraded(patches, patches.positions, degrade, rng) if sides else patches[:]
         side = Labelled(encoder.embed(crops).cpu().numpy(), labels, subjects)
         sides.append(side.take(subjects % 2 == len(sides)) if tuning else side)
     return sides[0], sides[1]
@@ -129,8 +131,8 @@ if __name__ == "__main__":
         "shortcut": partial(contrast, shortcut=True),
     }
     tasks |= {
-        f"tumours-{name}": lambda encoder, data, spoil=spoil: tumour_type(encoder, data, args.runs, spoil=spoil)
-        for name, spoil in SPOILS.items()
+        f"tumours-{name}": lambda encoder, data, degrade=degrade: tumour_type(encoder, data, args.runs, degrade=degrade)
+        for name, degrade in ARTEFACTS.items()
     }
     args = arguments(__doc__, parts=[*tasks, "unfamiliar"])
     encoder = Encoder.load(args.runs / "brain").to(args.device)

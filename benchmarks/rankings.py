@@ -12,7 +12,7 @@ from skimage.restoration import denoise_tv_chambolle
 from torch import Tensor
 
 from mrifeat import center_crop
-from mrifeat.adaptation.damage import line_masks
+from mrifeat.adaptation.artefacts import line_masks
 
 from judges import perceptual_judges
 

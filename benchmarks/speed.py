@@ -1,5 +1,8 @@
 """Each core operation beside its fastest peer, in one run: `python benchmarks/speed.py [--parts loss ...]`."""
 
+import math
+import os
+import runpy
 import shutil
 import subprocess
 import tempfile
@@ -21,15 +24,15 @@ from mrifeat.adaptation.objective import contrastive_loss, cutmix, task_loss
 from mrifeat.adaptation.step import Step
 
 from harness import arguments, in_child, peak_megabytes, race, record
-from peers import Lpips, UfLoss
+from peers import Lpips
 from workloads import enlarged, slices_of, write_formats
 
 LOSSES: dict[str, Callable[[], torch.nn.Module]] = {
     "dense": mrifeat.PerceptualLoss,
-    "patch": partial(mrifeat.PerceptualLoss, mode="patch"),
+    "no denoising": partial(mrifeat.PerceptualLoss, denoise=False),
+    "encoder": lambda: mrifeat.PerceptualLoss(mrifeat.Encoder(mrifeat.Recipe().architecture)),
     "lpips-alex": partial(Lpips, "alex"),
     "lpips-vgg": Lpips,
-    "ufloss": UfLoss,
 }
 
 
@@ -48,13 +51,14 @@ def loss_memory(name: str) -> float:
 
 
 def loss(data: Path, device: torch.device) -> dict[str, Any]:
-    """Seconds forward and backward on complex images, and memory."""
+    """Seconds forward and backward, and memory. Only the first two arms are given complex images."""
     losses, results = {name: make().to(device) for name, make in LOSSES.items()}, {}
-    for shape in ((1, 320, 320), (8, 320, 320), (1, 640, 368)):
+    for shape in ((1, 320, 320), (8, 320, 320), (1, 640, 368), (8, 64, 64), (64, 64, 64)):
         pair = torch.randn(2, *shape, dtype=torch.complex64, device=device)
-        is_small = shape == (1, 320, 320)  # UFLoss needs 5 GB an image
-        names = [name for name in losses if is_small or name != "ufloss"]
-        results["×".join(map(str, shape))] = race({n: partial(_backward, losses[n], *pair) for n in names}, rounds=15)
+        calls = {f"{name}, complex": partial(_backward, losses[name], *pair) for name in ("dense", "encoder")}
+        names = [name for name in losses if name != "lpips-vgg" or math.prod(shape) <= 320**2]
+        calls |= {name: partial(_backward, losses[name], *pair.abs()) for name in names}
+        results["×".join(map(str, shape))] = race(calls, rounds=9, budget=2)
     if device.type == "cpu":
         names = ("dense", "lpips-alex")
         results["megabytes"] = {n: in_child(f"import speed; print(speed.loss_memory({n!r}))") for n in names}
@@ -201,8 +205,63 @@ def formats(data: Path, device: torch.device) -> dict[str, Any]:
     return results
 
 
+def _volume_files(folder: Path, volume: np.ndarray) -> dict[str, tuple[Path, Callable[[], object]]]:
+    """A volume in each format, along each axis where slices can lie, with its library's own read as floats."""
+    import nibabel
+    import pydicom
+    import SimpleITK
+    import tifffile
+    from PIL import Image
+
+    def with_itk(path: Path) -> np.ndarray:
+        return SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(path)).astype(float)
+
+    files = {}
+    for axis in range(3):
+        sizes, array = np.where(np.arange(3) == axis, 3.0, 1), np.moveaxis(volume, 0, axis)
+        for suffix in ("nii", "nii.gz", "mgz"):
+            path, kind = folder / f"{axis}.{suffix}", nibabel.MGHImage if suffix == "mgz" else nibabel.Nifti1Image
+            nibabel.save(kind(array, np.diag([*sizes, 1])), path)
+            files[path.name] = path, lambda path=path: nibabel.load(path).get_fdata()
+        image = SimpleITK.GetImageFromArray(array)
+        image.SetSpacing(sizes[::-1].tolist())
+        for path in (folder / f"{axis}.nrrd", folder / f"{axis}.mha"):
+            SimpleITK.WriteImage(image, path)
+            files[path.name] = path, partial(with_itk, path)
+    tifffile.imwrite(tiff := folder / "a.tif", volume)
+    torch.save(torch.from_numpy(volume), tensor := folder / "a.pt")
+    (pictures := folder / "png").mkdir()
+    for number, image in enumerate(volume):
+        Image.fromarray(image.astype(np.uint16)).save(pictures / f"{number}.png", compress_level=1)
+    series = runpy.run_path(str(Path(__file__).parents[1] / "tests/dicoms.py"))["write_series"](folder / "dcm", volume)
+    return files | {
+        "tif": (tiff, lambda: tifffile.imread(tiff).astype(float)),
+        "pt": (tensor, lambda: torch.load(tensor).double()),
+        "png": (pictures, lambda: np.array([Image.open(path) for path in pictures.iterdir()], float)),
+        "dicom": (series, lambda: np.array([pydicom.dcmread(path).pixel_array for path in series.iterdir()], float)),
+    }
+
+
+def images(data: Path, device: torch.device) -> dict[str, Any]:
+    """Seconds to read 16-bit volumes whole, headers included. A name's number is the axis that slices lie across."""
+
+    def read(path: Path) -> None:
+        os.utime(path)  # so that no header is remembered
+        mrifeat.read_scan(path)
+
+    results = {}
+    for shape in ((30, 256, 256), (150, 384, 340)):
+        volume = np.random.default_rng(0).integers(900, size=shape, dtype=np.int16)
+        with tempfile.TemporaryDirectory() as folder:
+            results["×".join(map(str, shape))] = {
+                name: race({"ours": partial(read, path), "library": theirs}, rounds=3, budget=1)
+                for name, (path, theirs) in _volume_files(Path(folder), volume).items()
+            }
+    return results
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (loss, volumes, step, embedding, search, reading, formats)}
+    parts = {part.__name__: part for part in (loss, volumes, step, embedding, search, reading, formats, images)}
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
         torch.manual_seed(0)

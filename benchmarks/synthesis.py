@@ -254,10 +254,9 @@ def seconds(data: Path, runs: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parts = {
-        task: partial(compared, task, ("brain", "abdomen", "heart"), SEEDS)
-        for task in ("autoencoder", "super-resolution")
-    }
+    parts = {"autoencoder": partial(compared, "autoencoder", ("brain", "abdomen", "heart"), SEEDS)}
+    parts["super-resolution"] = partial(compared, "super-resolution", ("brain",), SEEDS)
+    parts["super-resolution-others"] = partial(compared, "super-resolution", ("abdomen", "heart"), SEEDS[:1])
     parts["autoencoder-3d"] = partial(compared, "autoencoder-3d", ("abdomen",), SEEDS[:1])
     parts |= {part.__name__: part for part in (search, encoder, seconds)}
     args = arguments(__doc__, parts=list(parts))

@@ -48,8 +48,8 @@ from .encoder.model import Architecture as Architecture
 from .encoder.model import Encoder as Encoder
 from .encoder.model import Provenance as Provenance
 from .encoder.preprocessing import Preprocessing as Preprocessing
-from .evaluation.bench import Measured as Measured
 from .evaluation.comparison import compare as compare
+from .evaluation.held_out import Measured as Measured
 from .evaluation.results import Evaluation as Evaluation
 from .evaluation.results import evaluate as evaluate
 from .images.filters import smooth_phase as smooth_phase

@@ -29,7 +29,7 @@ class _Denoiser(nn.Sequential):
             nn.init.zeros_(parameter)  # type: ignore[arg-type]
         super().__init__(*[layer for conv in convolutions for layer in (conv, nn.ReLU(inplace=True))][:-1])
 
-    def forward(self, image: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:  # type: ignore[override]
+    def forward(self, image: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         channels = torch.view_as_real(image)[None].permute(0, 3, 1, 2)
         with autocast(image.device, dtype):
             change = super().forward(channels)  # type: ignore[no-untyped-call]

@@ -89,7 +89,7 @@ class Problem:
     def to(self, device: torch.device) -> Self:
         """The same problem on `device`."""
         data, maps, mask = (
-            own.to(device, non_blocking=device.type == "cuda") for own in (self.data, self.maps, self.mask)
+            tensor.to(device, non_blocking=device.type == "cuda") for tensor in (self.data, self.maps, self.mask)
         )
         return replace(self, data=data, maps=maps, mask=mask)
 

@@ -46,7 +46,7 @@ def split_scans(data: Sequence[Path], options: ReadOptions | None) -> tuple[list
         validation = []
     if not validation and len(subjects) > 1:
         validation = subjects.popitem()[1]
-        training = [file for own in subjects.values() for file in own]
+        training = [file for files in subjects.values() for file in files]
     return training, validation
 
 

@@ -72,7 +72,7 @@ def test_public_names_are_listed_and_say_what_they_take_and_give(name):
     missing = []
     for item in public_callables(name):
         signature, text = inspect.signature(item), inspect.getdoc(item)
-        parameters = [parameter for parameter in signature.parameters if parameter != "self"]
+        parameters = [parameter for parameter in signature.parameters if parameter != "self" and parameter[0] != "_"]
         missing += [f"{item.__name__}({own})" for own in parameters if not re.search(rf"^ +{own}: ", text, re.M)]
         if not inspect.isclass(item) and signature.return_annotation not in (None, NoReturn):
             missing += [] if re.search("^(Returns|Yields):", text, re.M) else [f"{item.__name__}'s result"]

@@ -119,8 +119,8 @@ def shared_batch(network: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
     size = world_size()
     if size == 1:
         return network(batch)
-    own = network(batch.chunk(size)[rank()]).contiguous()
-    parts = [torch.empty_like(own) for _ in range(size)]
-    dist.all_gather(parts, own.detach())
-    parts[rank()] = own.detach() + size * (own - own.detach())
+    share = network(batch.chunk(size)[rank()]).contiguous()
+    parts = [torch.empty_like(share) for _ in range(size)]
+    dist.all_gather(parts, share.detach())
+    parts[rank()] = share.detach() + size * (share - share.detach())
     return torch.cat(parts)

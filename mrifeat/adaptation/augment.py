@@ -12,7 +12,7 @@ from mrifeat.images.filters import magnitude, multiply
 from mrifeat.patches.patchset import PatchSet
 
 
-class Stream(IntEnum):
+class Purpose(IntEnum):
     """The independent uses of a recipe's seed."""
 
     ORDER = 0
@@ -20,7 +20,7 @@ class Stream(IntEnum):
     START = 2
 
 
-def random_stream(seed: int, stream: Stream, *position: int) -> np.random.Generator:
+def random_stream(seed: int, stream: Purpose, *position: int) -> np.random.Generator:
     """A generator that depends on these numbers alone, so that a resumed run draws what an unbroken one would."""
     return np.random.default_rng([seed, int(stream), *position])
 

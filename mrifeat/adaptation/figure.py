@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mrifeat._core.canvas import box, label_row, panels, show
 from mrifeat._core.errors import require
-from mrifeat.adaptation.damage import from_spoilt, undersampled
+from mrifeat.adaptation.artefacts import from_degraded, undersampled
 from mrifeat.encoder.folding import frozen
 from mrifeat.encoder.model import Encoder
 from mrifeat.patches.corners import PATCH_SIZE
@@ -33,17 +33,17 @@ def adapting_figure(patches: PatchSet, before: Encoder, after: Encoder, seed: in
     rng, subjects = np.random.default_rng(seed), patches.subject_ids
     require(len(patches) - subjects.bincount().max() >= N_NEIGHBOURS, "too few patches of other subjects to draw")
     chosen = torch.from_numpy(rng.permutation(len(patches))[:_QUERIES])
-    images = torch.cat([patches[:], from_spoilt(patches, patches.positions[chosen], undersampled, rng)])
+    images = torch.cat([patches[:], from_degraded(patches, patches.positions[chosen], undersampled, rng)])
     queries = torch.stack([chosen, len(patches) + torch.arange(len(chosen))])
 
     found, kept = {}, {}
     for name, features in {"ImageNet": _imagenet_features(before, images), "adapted": after.embed(images)}.items():
         unit = torch.nn.functional.normalize(features - features[: len(patches)].mean(0))
         found[name] = [
-            nearest_of_others(unit[own], subjects[chosen], unit[: len(patches)], subjects)[1] for own in queries
+            nearest_of_others(unit[rows], subjects[chosen], unit[: len(patches)], subjects)[1] for rows in queries
         ]
         kept[name] = share_kept(*found[name])
-    typical = int(torch.stack([(own - own.mean()).abs() for own in kept.values()]).sum(0).argmin())
+    typical = int(torch.stack([(shares - shares.mean()).abs() for shares in kept.values()]).sum(0).argmin())
 
     figure, grid = panels(2, 2 * (N_NEIGHBOURS + 1) + 1, size=0.95, left=0.22)
     for row, name in zip(grid, found, strict=True):

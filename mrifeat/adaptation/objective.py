@@ -80,7 +80,7 @@ def max_task_loss(
     return task_loss(student(cutmix(images, partner, box)), clean, partner, share, temperature)
 
 
-def max_damage_loss(student: Network, score: Network, views: list[Tensor], anchored: Tensor) -> Tensor:
+def max_degradation_loss(student: Network, score: Network, views: list[Tensor], anchored: Tensor) -> Tensor:
     """For each sample, the greatest squared distance of its damaged `views` from the anchor's clean features.
 
     It is equation 4's maximum over other views, and is found in the same way. Not in the paper.

@@ -30,8 +30,8 @@ def _directions(inputs: Tensor, nuisances: Sequence[Tensor], count: int, evening
     """At most `count` rows that take `inputs` to features of unit root-mean-square length."""
     signal = _covariance(inputs)
     ridge = _RIDGE * signal.diagonal().mean().clamp(min=1e-12) * torch.eye(len(signal))
-    whitening = torch.linalg.cholesky(sum((_covariance(own - inputs) for own in nuisances), ridge)).inverse()
-    ratios, vectors = (own.flip(-1) for own in torch.linalg.eigh(whitening @ signal @ whitening.T))
+    whitening = torch.linalg.cholesky(sum((_covariance(view - inputs) for view in nuisances), ridge)).inverse()
+    ratios, vectors = (part.flip(-1) for part in torch.linalg.eigh(whitening @ signal @ whitening.T))
     count = min(count, len(inputs) // 2, int((ratios > 1e-5 * ratios[0]).sum()))
     directions: Tensor = whitening.T @ vectors[:, :count] / ratios[:count] ** evening
     return directions.T / (inputs @ directions).square().sum(1).mean().sqrt()
@@ -48,7 +48,7 @@ def fit_pooled_head(head: PooledHead, pooled: Tensor, nuisances: Sequence[Tensor
     """
     n_means = sum(head.sizes[:-1])
     inputs = head.standardise_to(pooled, [1.0] * len(head.sizes)).cpu()
-    changed = [((own - head.centre) * head.scale)[:, :n_means].cpu() for own in nuisances]
+    changed = [((view - head.centre) * head.scale)[:, :n_means].cpu() for view in nuisances]
     anatomy = _directions(inputs[:, :n_means], changed, N_FEATURES - _N_LAYOUT, _EVENING)
     layout = _LAYOUT_LENGTH * _directions(inputs[:, n_means:], [], _N_LAYOUT, _LAYOUT_EVENING)
     head.linear.weight[: len(anatomy) + len(layout)] = torch.block_diag(anatomy, layout).to(head.centre)

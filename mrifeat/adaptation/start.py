@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from mrifeat._core.devices import seeded, sent
-from mrifeat.adaptation.augment import Stream, as_grey, fresh_crops, random_stream, shifted
-from mrifeat.adaptation.damage import damaged
+from mrifeat.adaptation.artefacts import with_artefacts
+from mrifeat.adaptation.augment import Purpose, as_grey, fresh_crops, random_stream, shifted
 from mrifeat.adaptation.grid_start import fit_grid_head
 from mrifeat.adaptation.objective import coarse_pixels, fit_readout
 from mrifeat.adaptation.pooled_start import fit_pooled_head
@@ -29,7 +29,7 @@ def _batches(patches: PatchSet, rng: np.random.Generator, views: int = 1) -> tup
 
 def _sample(network: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The head's input `(N, D)` for random magnitude crops, and those crops `(N, H, W)`."""
-    rng, pooled, magnitudes = random_stream(recipe.seed, Stream.START), [], []
+    rng, pooled, magnitudes = random_stream(recipe.seed, Purpose.START), [], []
     for indices in _batches(patches, rng):
         grey = as_grey(network.prepare(fresh_crops(patches, indices, rng, jitter=recipe.jitter, flip=recipe.flip)))
         pooled.append(network.pooled(grey.to(dtype)))
@@ -39,7 +39,7 @@ def _sample(network: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dt
 
 def _with_nuisances(network: Encoder, patches: PatchSet, recipe: Recipe, dtype: torch.dtype) -> list[Tensor]:
     """The head's input for random crops and, unless the start is a PCA, for other views of them."""
-    rng, rows = random_stream(recipe.seed, Stream.START), []
+    rng, rows = random_stream(recipe.seed, Purpose.START), []
     draw = Views(patches) if recipe.views == "anatomy" else None
     for indices in _batches(patches, rng, views=3):
         positions = shifted(patches.positions[sent(indices, patches.positions.device)], rng, recipe.jitter)
@@ -49,7 +49,7 @@ def _with_nuisances(network: Encoder, patches: PatchSet, recipe: Recipe, dtype: 
             views = [draw(positions, rng), draw(positions, rng, degrade=True)]
         else:
             crops, moved = patches.crop(positions), patches.crop(shifted(positions, rng, _NUISANCE_SHIFT))
-            views = [crops, damaged(crops, rng), moved.flip(2) if recipe.flip else moved]
+            views = [crops, with_artefacts(crops, rng), moved.flip(2) if recipe.flip else moved]
         rows.append([network.pooled(network.prepare(view).to(dtype)) for view in views])
     return [torch.cat(column) for column in zip(*rows, strict=True)]
 

@@ -11,9 +11,23 @@ from mrifeat._core.devices import autocast, sent
 from mrifeat._core.errors import require
 from mrifeat._core.loop import parallel
 from mrifeat._core.ranks import shared_batch, world_size
-from mrifeat.adaptation.augment import Stream, as_grey, draw_blends, fresh_crops, gain_and_phase, random_stream, shifted
-from mrifeat.adaptation.damage import damaged
-from mrifeat.adaptation.objective import coarse_pixels, contrastive_loss, layout_loss, max_damage_loss, max_task_loss
+from mrifeat.adaptation.artefacts import with_artefacts
+from mrifeat.adaptation.augment import (
+    Purpose,
+    as_grey,
+    draw_blends,
+    fresh_crops,
+    gain_and_phase,
+    random_stream,
+    shifted,
+)
+from mrifeat.adaptation.objective import (
+    coarse_pixels,
+    contrastive_loss,
+    layout_loss,
+    max_degradation_loss,
+    max_task_loss,
+)
 from mrifeat.adaptation.recipe import METHODS, Recipe
 from mrifeat.adaptation.views import Views
 from mrifeat.encoder.folding import frozen
@@ -67,7 +81,7 @@ class Step:
 
     def _loss(self, step: int) -> Tensor:
         recipe = self.recipe
-        rng = random_stream(recipe.seed, Stream.VIEWS, step)
+        rng = random_stream(recipe.seed, Purpose.VIEWS, step)
         crops, partners = self._crops(step, rng)
         clean = self.student.prepare(crops)
         partner = clean if partners is crops else self.student.prepare(partners)
@@ -79,7 +93,7 @@ class Step:
 
         terms, paper_weight = [], recipe.paper_weight if recipe.has_damage else 1
         if recipe.has_damage:
-            terms.append(self._damage_term(crops, view, anchored, rng))
+            terms.append(self._degradation_term(crops, view, anchored, rng))
         if paper_weight or self.readout is not None:
             features = self._trained(view)
             if paper_weight:
@@ -116,13 +130,15 @@ class Step:
             loss = (contrastive_loss(features, other, temperature) + contrastive_loss(other, features, temperature)) / 2
         return loss if anchored is None else loss + contrastive_loss(features, anchored, temperature)
 
-    def _damage_term(self, crops: Tensor, view: Tensor, anchored: Tensor | None, rng: np.random.Generator) -> Tensor:
+    def _degradation_term(
+        self, crops: Tensor, view: Tensor, anchored: Tensor | None, rng: np.random.Generator
+    ) -> Tensor:
         """A few samples stay whole, since the worst view never is, and the gallery's patches are."""
         assert anchored is not None
         n_whole = round(_WHOLE_SHARE * len(crops))
-        spoilt = (self.student.prepare(damaged(crops[n_whole:], rng)) for _ in range(self.recipe.blends))
-        return max_damage_loss(
-            self._trained, self._score, [torch.cat([view[:n_whole], own]) for own in spoilt], anchored
+        degraded = (self.student.prepare(with_artefacts(crops[n_whole:], rng)) for _ in range(self.recipe.blends))
+        return max_degradation_loss(
+            self._trained, self._score, [torch.cat([view[:n_whole], degraded]) for degraded in degraded], anchored
         )
 
     def _trained(self, view: Tensor) -> Tensor:
@@ -131,7 +147,7 @@ class Step:
     def _batch(self, step: int) -> Tensor:
         """The indices of the step's patches. Each epoch has its own order."""
         epoch, batch = divmod(step, self.per_epoch)
-        order = random_stream(self.recipe.seed, Stream.ORDER, epoch).permutation(len(self.patches))
+        order = random_stream(self.recipe.seed, Purpose.ORDER, epoch).permutation(len(self.patches))
         return torch.from_numpy(order[batch * self.batch_size : (batch + 1) * self.batch_size])
 
     def _features(self, network: nn.Module, view: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mrifeat._core.devices import sent
-from mrifeat.adaptation.damage import damaged
+from mrifeat.adaptation.artefacts import with_artefacts
 from mrifeat.patches.corners import PATCH_SIZE
 from mrifeat.patches.patchset import PatchSet
 
@@ -24,8 +24,11 @@ def _adjacent_slices(patches: PatchSet) -> Tensor:
     numbers = {(origin.file, origin.slice): number for number, origin in enumerate(patches.origins)}
     rows = [
         # The slices of a bare tensor may be of any scans.
-        [number if own.file == "tensor" else numbers.get((own.file, own.slice + step), number) for step in (0, -1, 1)]
-        for number, own in enumerate(patches.origins)
+        [
+            number if origin.file == "tensor" else numbers.get((origin.file, origin.slice + step), number)
+            for step in (0, -1, 1)
+        ]
+        for number, origin in enumerate(patches.origins)
     ]
     return torch.tensor(rows, device=patches.positions.device)
 
@@ -83,4 +86,4 @@ class Views:
         gamma = sent(np.exp(rng.normal(0, _GAMMA, (count, 1, 1))), device, torch.float32)
         view = view.sgn() * (gamma * level.log() + _smooth(rng.normal(0, _BIAS, (count, 1, 2, 2)), device)[:, 0]).exp()
         n_whole = count - round(_DEGRADED_SHARE * count) if degrade else count
-        return view if n_whole == count else torch.cat([view[:n_whole], damaged(view[n_whole:], rng)])
+        return view if n_whole == count else torch.cat([view[:n_whole], with_artefacts(view[n_whole:], rng)])

@@ -70,7 +70,7 @@ def separation(
     )
     # Both sets give the whitening alike, so that it favours neither.
     every = [*textures, *reference]
-    matrix = whitening(sum((own.covariance for own in every), torch.zeros(())) / len(every))
+    matrix = whitening(sum((texture.covariance for texture in every), torch.zeros(())) / len(every))
     points = torch.stack([texture.mean for texture in every]).double() @ matrix
     distances = torch.cdist(points - points.mean(0), points - points.mean(0))
 

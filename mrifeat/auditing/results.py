@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TABLE = Output("table of findings", (".csv",), maker="audit")
-_SHOWN = 20
+_SHOWN, _DRAWN = 20, 5
 _MAP_WINDOW = 6  # features along a side
 
 
@@ -76,7 +76,7 @@ class Audit:
     @property
     def distance(self) -> float | None:
         """That of `separation`."""
-        return self.separation and self.separation.distance
+        return self.separation.distance if self.separation else None
 
     def where(self, finding: Finding) -> tuple[Tensor, Tensor]:
         """Show what makes a scan unusual. It is read again.
@@ -131,8 +131,8 @@ class Audit:
         ]
         kinds = [scan.match for scan in self.scans]
         title = (
-            f"{sum(scan.flagged for scan in self.scans)} of {len(self.scans)} scan(s) are unlike the reference (unusual "
-            f"above {self.limit:.2f}); {kinds.count('copy')} copied, {kinds.count('same subject')} likely rescanned"
+            f"{sum(scan.flagged for scan in self.scans)} of {len(self.scans)} scan(s) are unlike the reference "
+            f"(above {self.limit:.2f}); {kinds.count('copy')} copied, {kinds.count('same subject')} likely rescanned"
         )
         return Table(title, ["", "file", "unusual", "flagged", "nearest", "correlation", "match"], rows)
 
@@ -143,11 +143,11 @@ class Audit:
             The table, cut to a screen, and the distance.
         """
         lines = [str(self.table(most=_SHOWN)), *["--csv lists every scan."] * (len(self.scans) > _SHOWN)]
-        if own := self.separation:
+        if between := self.separation:
             lines.append(
-                f"Distance {'from the reference' if self.has_reference else 'between two halves'}: {own.distance:.3f} "
-                f"(95% interval {own.interval[0]:.3f} to {own.interval[1]:.3f}; real against real stays under "
-                f"{own.floor:.3f}). Precision {own.precision:.2f}, recall {own.recall:.2f}."
+                f"Distance {'from the reference' if self.has_reference else 'between two halves'}: {between.distance:.3f} "
+                f"(95% interval {between.interval[0]:.3f} to {between.interval[1]:.3f}; real against real stays under "
+                f"{between.floor:.3f}). Precision {between.precision:.2f}, recall {between.recall:.2f}."
             )
         return "\n".join(lines)
 
@@ -157,7 +157,9 @@ class Audit:
         Returns:
             What `--json` prints.
         """
-        between = asdict(self.separation) if self.separation else dict.fromkeys(own.name for own in fields(Separation))
+        between = (
+            asdict(self.separation) if self.separation else dict.fromkeys(column.name for column in fields(Separation))
+        )
         return between | {"limit": self.limit, "scans": list(map(asdict, self.scans)), "skipped": self.skipped}
 
     def write_csv(self, path: PathLike) -> None:
@@ -167,7 +169,7 @@ class Audit:
             path: the file to write. It names files and subjects.
         """
         rows = ([str(cell) if isinstance(cell, Path) else cell for cell in astuple(scan)] for scan in self.scans)
-        write_csv(path, [own.name for own in fields(Finding)], rows)
+        write_csv(path, [column.name for column in fields(Finding)], rows)
 
     def figure(self, *, names: bool = False) -> "Figure":
         """Draw the most unusual scans with their maps, and the closest matches above their nearest.
@@ -180,4 +182,12 @@ class Audit:
         """
         from mrifeat.auditing.figure import audit_figure  # matplotlib is slow to import
 
-        return audit_figure(self, names=names)
+        titles = {scan: scan.file.name[-14:] if names else f"scan {n}" for n, scan in enumerate(self.scans, 1)}
+        unusual, closest = [], []
+        for scan in self.scans[:_DRAWN]:
+            (image, heat), verdict = self.where(scan), "unlike the reference" if scan.flagged else "not flagged"
+            unusual.append((f"{titles[scan]}: {scan.unusual:.1f}", image, verdict, heat))
+        for scan in sorted(self.scans, key=lambda scan: -scan.correlation)[:_DRAWN]:
+            image, nearest = self.pair(scan)
+            closest.append((titles[scan], image, f"{scan.match or 'no match'}, {scan.correlation:.2f}", nearest))
+        return audit_figure(unusual, closest)

@@ -54,7 +54,9 @@ def _matches(scans: Sequence[Sketch], reference: Sequence[Sketch]) -> tuple[list
 def _separation(scans: Sequence[Sketch], reference: Sequence[Sketch]) -> Separation | None:
     if scans is reference:  # every second subject against the others
         half = set(list(dict.fromkeys(_subjects(scans)))[::2])
-        scans, reference = ([own for own in scans if (own.entry.subject in half) == side] for side in (False, True))
+        scans, reference = (
+            [sketch for sketch in scans if (sketch.entry.subject in half) == side] for side in (False, True)
+        )
     if len(set(_subjects(scans))) < LEAST_SUBJECTS:
         logger.warning("There is no distance between sets: that needs %d subjects on each side.", LEAST_SUBJECTS)
         return None
@@ -112,7 +114,9 @@ def audit(
     scans = good if reference is None else read(*sets[1], _ASKED_SLICES)
 
     calibration = calibrate([sketch.texture for sketch in good], _subjects(good))
-    distances = calibration.held_out if scans is good else [calibration.norm.distance(own.texture) for own in scans]
+    distances = (
+        calibration.held_out if scans is good else [calibration.norm.distance(sketch.texture) for sketch in scans]
+    )
     usual = statistics.median(calibration.held_out) or 1.0
     matches, limit = _matches(scans, good)
     findings = {

@@ -40,10 +40,12 @@ def neighbours_figure(
     if names or titles:
         banks = dict(zip(banks, titles or banks, strict=True))
     has_labels = len(banks) > 1 or bool(titles)
-    tags = anonymous((own.origin.subject for result in results for own in (result.query, *result.neighbours)), "subj.")
+    tags = anonymous(
+        (patch.origin.subject for result in results for patch in (result.query, *result.neighbours)), "subj."
+    )
     per_result, n_columns = 2 if phase else 1, len(results[0].neighbours) + 2
-    margins = {"left": 0.22 if has_labels else 0.05, "right": 0.55 if phase else 0.05}
-    figure, grid = panels(per_result * len(results), n_columns, size=1.1, **margins)
+    left, right = 0.22 if has_labels else 0.05, 0.55 if phase else 0.05
+    figure, grid = panels(per_result * len(results), n_columns, size=1.1, left=left, right=right)
     for number, result in enumerate(results):
         row, query = grid[per_result * number], result.query
         show(row[0], query.image.abs(), f"slice {query.origin.slice}", peak=float(query.image.abs().quantile(0.999)))

@@ -63,13 +63,13 @@ def _converted(embed: Callable[[PatchSet], Tensor], known: set[str], workspace: 
     patches = patches.select(~is_known[patches.positions[:, 0]])
     features, entries = embed(patches).cpu(), []
     for number, origin in enumerate(patches.origins):
-        own = patches.positions[:, 0] == number
-        entries.append(Entry(origin, pack(patches.image(number)), patches.positions[own, 1:], features[own]))
+        in_slice = patches.positions[:, 0] == number
+        entries.append(Entry(origin, pack(patches.image(number)), patches.positions[in_slice, 1:], features[in_slice]))
     part = _Part(entries, [(entry.origin.checksum, len(entry.corners)) for entry in entries], int(is_known.sum()))
     if world_size() == 1:
         return part
     tensors = {f"{n}/{name}": getattr(entry, name) for n, entry in enumerate(entries) for name in Entry._fields[1:]}
-    _PART.save(file := workspace / uuid.uuid4().hex, tensors, {"origins": [asdict(own.origin) for own in entries]})
+    _PART.save(file := workspace / uuid.uuid4().hex, tensors, {"origins": [asdict(entry.origin) for entry in entries]})
     return part._replace(entries=file)
 
 

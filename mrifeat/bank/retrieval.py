@@ -135,8 +135,10 @@ def _queries(pool: PatchSet, count: int, seed: int) -> list[int]:
     order = _in_turns(pool, order)[: _CANDIDATES * count**2]
     depths, positions = torch.zeros(len(order)), pool.positions[order]
     for number in positions[:, 0].unique().tolist():
-        own, body = positions[:, 0] == number, body_mask(pool.image(number)[None])[0]
-        depths[own] = blur(body.float(), _DEPTH_SIGMA)[positions[own, 1] + _HALF, positions[own, 2] + _HALF]
+        in_slice, body = positions[:, 0] == number, body_mask(pool.image(number)[None])[0]
+        depths[in_slice] = blur(body.float(), _DEPTH_SIGMA)[
+            positions[in_slice, 1] + _HALF, positions[in_slice, 2] + _HALF
+        ]
     order = order[(depths < _DEPTH * depths.max()).argsort(stable=True)]
     return _in_turns(pool, order)[:count].tolist()
 
@@ -236,13 +238,13 @@ def retrieve(
     results = {}
     for name, bank in loaded.items():
         assert bank.file
-        own: dict[str, Tensor] = {}
+        excluded: dict[str, Tensor] = {}
         for number, features in enumerate(bank.embed(pool[torch.tensor(chosen)])):
             asked = locate(pool, chosen[number])
-            if not own_subject and (subject := asked.origin.subject) not in own:
+            if not own_subject and (subject := asked.origin.subject) not in excluded:
                 slices = checksums | {origin.checksum for origin in pool.origins if origin.subject == subject}
-                own[subject] = _own_patches(bank, subject, slices - {""})
-            exclude = own.get(asked.origin.subject)
+                excluded[subject] = _own_patches(bank, subject, slices - {""})
+            exclude = excluded.get(asked.origin.subject)
             require(
                 exclude is None or not exclude.all(),
                 f"{name} holds only the query's own subject: index others, or pass --own-subject (own_subject=True)",

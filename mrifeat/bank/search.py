@@ -119,8 +119,8 @@ def _search(features: Tensor, spread: Spread, queries: Tensor, k: int) -> Neighb
     rows = max(2**18 // (members.shape[1] * features.shape[1]), 1)
     # Differences, unlike scores, stay accurate for very close neighbours.
     distances = torch.cat([
-        torch.linalg.vector_norm(nn.functional.embedding(own, features).sub_(query[:, None]), dim=2)
-        for own, query in zip(inside.split(rows), queries.split(rows), strict=True)
+        torch.linalg.vector_norm(nn.functional.embedding(indices, features).sub_(query[:, None]), dim=2)
+        for indices, query in zip(inside.split(rows), queries.split(rows), strict=True)
     ])  # fmt: skip
     distances.masked_fill_((members != inside) | (offsets.take(inside) == -torch.inf), torch.inf)
     distances, order = distances.topk(k, largest=False)

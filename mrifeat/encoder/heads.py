@@ -102,8 +102,8 @@ class PooledHead(LinearHead):
         with autocast(channels.device, torch.float32):
             stages = {stage: maps[stage].to(dtype) for stage in self.STAGES}
             means = [
-                (self._windows(stage, own) @ own.permute(0, 2, 3, 1).flatten(1, 2)).flatten(1)
-                for stage, own in stages.items()
+                (self._windows(stage, features) @ features.permute(0, 2, 3, 1).flatten(1, 2)).flatten(1)
+                for stage, features in stages.items()
             ]
             power = nn.functional.avg_pool2d(channels.to(dtype), self._COARSE).square().sum(1).flatten(1)
             return (torch.cat([*means, power], 1) + 1e-3).sqrt()
@@ -132,7 +132,7 @@ class CentredHead(PooledHead):
 
     def _windows(self, stage: int, like: Tensor) -> Tensor:
         pixels = torch.arange(like.shape[-1], device=like.device, dtype=like.dtype) * 2 ** (stage + 1)
-        return torch.stack([_gaussian((pixels + 0.5) / PATCH_SIZE - 0.5, own) for own in self._DEVIATIONS])
+        return torch.stack([_gaussian((pixels + 0.5) / PATCH_SIZE - 0.5, deviation) for deviation in self._DEVIATIONS])
 
 
 HEADS: dict[Head, type[PooledHead | GridHead | MlpHead]] = {

@@ -21,9 +21,9 @@ from mrifeat._core.storage import Format, write_json, write_text
 from mrifeat.adaptation.recipe import METHODS, Recipe, as_it_began, load_recipe
 from mrifeat.adaptation.workflow import adapt, training_selection
 from mrifeat.encoder.model import FILE_NAME, Encoder
-from mrifeat.evaluation.bench import Measured
+from mrifeat.evaluation.held_out import Measured
 from mrifeat.evaluation.report import write_report
-from mrifeat.evaluation.results import Evaluation, held_out_bench
+from mrifeat.evaluation.results import Evaluation, held_out_set
 from mrifeat.patches.selection import Data, collect_patches
 from mrifeat.scans.identity import Subjects
 from mrifeat.scans.options import ReadOptions
@@ -47,7 +47,9 @@ def _cached(path: Path, key: list[object], measure: Callable[[], Measured]) -> M
 
 def _pooled(seeds: list[Measured]) -> Measured:
     """Each subject's mean over the seeds, and the first seed's pictures."""
-    metrics = {name: Estimate.of(np.mean([own.metrics[name].values for own in seeds], 0)) for name in seeds[0].metrics}
+    metrics = {
+        name: Estimate.of(np.mean([seed.metrics[name].values for seed in seeds], 0)) for name in seeds[0].metrics
+    }
     return Measured(metrics, seeds[0].pictures)
 
 
@@ -114,7 +116,7 @@ def compare(
         unadapted = Encoder.pretrained(base.architecture, weights=weights, seed=seeds[0])
         training, account = collect_patches(data, training_selection(base, anatomy, options))
         seen = [Subjects.of(account.summary(training) | {"marks": account.marks(training, options)})]
-        bench = held_out_bench(
+        bench = held_out_set(
             data if val is None else val,
             seen,
             anatomy=anatomy,
@@ -132,9 +134,9 @@ def compare(
         logger.info("unadapted:")
         measured, curves = {"unadapted": results_of(unadapted, out / "unadapted.safetensors")}, {}
         descriptions = {"unadapted": "ImageNet's weights and a random head, which have not seen these scans"}
-        for name, own in recipes.items():
+        for name, by_seed in recipes.items():
             results = []
-            for recipe in own:
+            for recipe in by_seed:
                 folder = out / f"{name}-seed{recipe.seed}"
                 logger.info("%s:", folder.name)
                 encoder = adapt(
@@ -149,7 +151,7 @@ def compare(
                 )
                 results.append(results_of(encoder, folder / "evaluation.safetensors"))
                 curves[recipe.name, recipe.seed] = RunFolder(folder, FILE_NAME).record()["losses"]
-            measured[own[0].name], descriptions[own[0].name] = _pooled(results), own[0].description
+            measured[by_seed[0].name], descriptions[by_seed[0].name] = _pooled(results), by_seed[0].description
         references = _cached(out / "references.safetensors", key, partial(bench.references, quick=quick))
 
         evaluation = Evaluation.of(bench, references, measured)

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from mrifeat._core.canvas import label_row, panels, show
 from mrifeat._core.text import printable
+from mrifeat.evaluation.held_out import Measured
 from mrifeat.evaluation.landscape import SPAN
-from mrifeat.evaluation.results import Evaluation
 
 
 def curves_figure(curves: Mapping[tuple[str, int], Sequence[float]]) -> Figure:
@@ -24,11 +25,10 @@ def curves_figure(curves: Mapping[tuple[str, int], Sequence[float]]) -> Figure:
     return figure
 
 
-def decoded_figure(evaluation: Evaluation) -> Figure:
+def decoded_figure(encoders: Mapping[str, Measured], references: Mapping[str, Tensor]) -> Figure:
     """Held-out patches, and below them what PCA and each encoder's decoder make of them."""
-    references = evaluation.references.pictures
     rows = [(name, references[name]) for name in ("patch", "PCA-128")]
-    rows += [(name, measured.pictures["decoded"]) for name, measured in evaluation.encoders.items()]
+    rows += [(name, measured.pictures["decoded"]) for name, measured in encoders.items()]
     figure, grid = panels(len(rows), len(references["patch"]), size=1.0, left=0.22)
     for row, (name, images) in zip(grid, rows, strict=True):
         label_row(row[0], name)
@@ -37,9 +37,9 @@ def decoded_figure(evaluation: Evaluation) -> Figure:
     return figure
 
 
-def landscapes_figure(evaluation: Evaluation, *, names: bool = True) -> Figure:
+def landscapes_figure(encoders: Mapping[str, Measured], *, names: bool = True) -> Figure:
     """Each encoder's loss landscape as a surface, all on one scale. Without `names`, the encoders are numbered."""
-    surfaces = {name: measured.pictures["landscape"].numpy() for name, measured in evaluation.encoders.items()}
+    surfaces = {name: measured.pictures["landscape"].numpy() for name, measured in encoders.items()}
     top = max(float(surface.max()) for surface in surfaces.values()) or 1.0
     n_columns = min(len(surfaces), 4)
     n_rows = -(-len(surfaces) // n_columns)
@@ -51,7 +51,7 @@ def landscapes_figure(evaluation: Evaluation, *, names: bool = True) -> Figure:
         axes.plot_surface(*np.meshgrid(steps, steps), surface, cmap="viridis", vmin=0, vmax=top)
         axes.set(zlim=(0, top), xticks=(-SPAN, 0, SPAN), yticks=(-SPAN, 0, SPAN))
         axes.tick_params(labelsize=7, pad=0)
-        roughness = evaluation.encoders[name].metrics["roughness"].mean
+        roughness = encoders[name].metrics["roughness"].mean
         title = printable(name) if names else f"encoder {number}"
         axes.set_title(f"{title}\nroughness {roughness:.3f}", fontsize=9, parse_math=False)
     return figure

@@ -11,7 +11,7 @@ from mrifeat._core.errors import require
 from mrifeat._core.intervals import Estimate
 from mrifeat.patches.corners import PATCH_SIZE
 from mrifeat.patches.patchset import PatchSet
-from mrifeat.scans.geometry import Turn
+from mrifeat.scans.geometry import Reorientation
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.scan import open_scan
 from mrifeat.scoring.pairing import Targets, pair_masks
@@ -30,7 +30,7 @@ def read_outlines(root: Path, patches: PatchSet, options: ReadOptions | None = N
         file = open_scan(path, options)
         labels = read_map(outlines, Stack(torch.empty(()).expand(file.n_slices, *file.image_shape), file=file))
         require((labels == labels.round()).all(), f"{outlines} is no label map: it needs whole numbers")
-        volumes[path] = Turn.upright(file.source.affine)(labels).short()
+        volumes[path] = Reorientation.upright(file.source.affine)(labels).short()
     return [volumes[Path(origin.file)][origin.slice].long() for origin in patches.origins]
 
 
@@ -53,11 +53,15 @@ class Organs(NamedTuple):
     def of(cls, patches: PatchSet, maps: list[Tensor]) -> Self:
         """From a label map for each slice, in which 0 is no organ."""
         # A corner's label is that of its patch's centre.
-        by_corner = [own[_HALF : own.shape[0] - _HALF + 1, _HALF : own.shape[1] - _HALF + 1] for own in maps]
+        by_corner = [
+            labels[_HALF : labels.shape[0] - _HALF + 1, _HALF : labels.shape[1] - _HALF + 1] for labels in maps
+        ]
         found = torch.stack([by_corner[number][top, left] for number, top, left in patches.positions.tolist()])
         rows = [
-            torch.nn.functional.pad(torch.cat([own.nonzero(), own[own != 0][:, None]], 1), (1, 0), value=number)
-            for number, own in enumerate(by_corner)
+            torch.nn.functional.pad(
+                torch.cat([labels.nonzero(), labels[labels != 0][:, None]], 1), (1, 0), value=number
+            )
+            for number, labels in enumerate(by_corner)
         ]
         candidates = torch.cat(rows)
         n_organs = len(candidates[:, 3].unique())
@@ -69,7 +73,7 @@ class Organs(NamedTuple):
         groups = (subjects * (candidates[:, 3].max() + 1) + candidates[:, 3]).unique(return_inverse=True)[1]
         members, rng = groups.argsort(stable=True).split(groups.bincount().tolist()), np.random.default_rng(0)
         each = max(_N_QUERIES // len(members), 1)
-        chosen = torch.cat([own[rng.integers(len(own), size=each)] for own in members])
+        chosen = torch.cat([group[rng.integers(len(group), size=each)] for group in members])
         return cls(candidates[chosen, :3], candidates[chosen, 3], subjects[chosen], found)
 
     def precision(self, neighbours: Tensor) -> Estimate:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat.adaptation.damage import from_spoilt, undersampled
+from mrifeat.adaptation.artefacts import from_degraded, undersampled
 from mrifeat.patches.corners import PATCH_SIZE
 from mrifeat.patches.patchset import PatchSet
 
@@ -23,7 +23,7 @@ def perturb(patches: PatchSet, indices: Tensor, changes: Collection[str], rng: n
         room = positions[:, 1:] + PATCH_SIZE + _SHIFT <= patches.shapes[positions[:, 0]]
         positions[:, 1:] += torch.where(room, _SHIFT, -_SHIFT)
     images = (
-        from_spoilt(patches, positions, undersampled, rng) if "undersampling" in changes else patches.crop(positions)
+        from_degraded(patches, positions, undersampled, rng) if "undersampling" in changes else patches.crop(positions)
     )
     if "phase" in changes:
         images = images * torch.from_numpy(np.exp(2j * np.pi * rng.random((count, 1, 1)))).to(images)

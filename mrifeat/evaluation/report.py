@@ -37,11 +37,11 @@ def write_report(
     """Write the tables, training curves, decoded patches, neighbours and landscapes. All text is escaped."""
     figures = {
         "Training curves": curves_figure(curves),
-        "Decoded patches": decoded_figure(evaluation),
+        "Decoded patches": decoded_figure(evaluation.encoders, evaluation.references.pictures),
         "Nearest neighbours from other subjects": neighbours_figure(_neighbours(evaluation), names=True),
     }
     if "landscape" in next(iter(evaluation.encoders.values())).pictures:
-        figures["Loss landscapes"] = landscapes_figure(evaluation)
+        figures["Loss landscapes"] = landscapes_figure(evaluation.encoders)
     environment = jinja2.Environment(loader=jinja2.PackageLoader("mrifeat.evaluation", "."), autoescape=True)
     page = environment.get_template("report.html").render(
         tables=evaluation.explained(),

@@ -16,13 +16,13 @@ from mrifeat._core.limits import check_limits
 from mrifeat._core.paths import PathLike, as_path, as_paths, short_names
 from mrifeat._core.tables import Table
 from mrifeat.encoder.model import Encoder, as_encoder, seen_by
-from mrifeat.evaluation.bench import Bench, Measured
+from mrifeat.evaluation.held_out import HeldOut, Measured
 from mrifeat.evaluation.measures import DECODER_REFERENCES, GROUPS, Group, Measure
 from mrifeat.patches.patchset import PatchSet
 from mrifeat.patches.selection import Data, Selection, collect_patches
+from mrifeat.scans.csv_files import read_column
 from mrifeat.scans.identity import Subjects
 from mrifeat.scans.options import ReadOptions
-from mrifeat.scans.sheet import read_sheet
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,14 +48,14 @@ class Evaluation:
         notes: warnings, such as that an encoder may have seen these subjects.
     """
 
-    bench: Bench
+    bench: HeldOut
     references: Measured
     encoders: dict[str, Measured]
     notes: Sequence[str] = ()
 
     @classmethod
     def of(
-        cls, bench: Bench, references: Measured, encoders: Mapping[str, Measured], notes: Sequence[str] = ()
+        cls, bench: HeldOut, references: Measured, encoders: Mapping[str, Measured], notes: Sequence[str] = ()
     ) -> Self:
         """Put results together, withholding any decoder NRMSE that is no better than that on shuffled features.
 
@@ -89,11 +89,13 @@ class Evaluation:
         """
         from mrifeat.evaluation.figures import landscapes_figure  # matplotlib is slow to import
 
-        return landscapes_figure(self, names=names)
+        return landscapes_figure(self.encoders, names=names)
 
     def _measured(self, group: Group) -> dict[str, Measure]:
         return {
-            key: own for key, own in group.measures.items() if any(key in e.metrics for e in self.encoders.values())
+            key: measure
+            for key, measure in group.measures.items()
+            if any(key in e.metrics for e in self.encoders.values())
         }
 
     def differences(self) -> dict[str, dict[str, Estimate]]:
@@ -106,11 +108,11 @@ class Evaluation:
         (_, first), *others = self.encoders.items()
         return {
             name: {
-                key: own.metrics[key] - first.metrics[key]
+                key: measured.metrics[key] - first.metrics[key]
                 for key in keys
-                if key in own.metrics.keys() & first.metrics.keys()
+                if key in measured.metrics.keys() & first.metrics.keys()
             }
-            for name, own in others
+            for name, measured in others
         }
 
     def explained(self) -> list[tuple[Table, str]]:
@@ -125,19 +127,21 @@ class Evaluation:
             headings |= {key: measure.heading for key, measure in measures.items()}
             entries = [*[(group.reference or "", self.references)] * bool(group.reference), *self.encoders.items()]
             rows = [
-                [name, *(f"{own.metrics[key]:.3f}" if key in own.metrics else "" for key in measures)]
-                for name, own in entries
+                [name, *(f"{measured.metrics[key]:.3f}" if key in measured.metrics else "" for key in measures)]
+                for name, measured in entries
             ]
-            meanings = " ".join([group.meaning, *(f"{own.heading}: {own.meaning}." for own in measures.values())])
+            meanings = " ".join(
+                [group.meaning, *(f"{measure.heading}: {measure.meaning}." for measure in measures.values())]
+            )
             if measures:
                 tables.append((Table(group.title, ["encoder", *map(headings.__getitem__, measures)], rows), meanings))
         found = self.references.metrics
         rows = [[name, f"{found[key]:.3f}"] for key, name in DECODER_REFERENCES.items() if key in found]
         tables.append((Table("References", ["", "NRMSE"], rows), "No information, and the best linear code of 128."))
         if differences := self.differences():
-            keys = dict.fromkeys(key for own in differences.values() for key in own)
+            keys = dict.fromkeys(key for row in differences.values() for key in row)
             rows = [
-                [headings[key], *(f"{own[key]:+.3f}" if key in own else "" for own in differences.values())]
+                [headings[key], *(f"{row[key]:+.3f}" if key in row else "" for row in differences.values())]
                 for key in keys
             ]
             table = Table(f"Difference from {next(iter(self.encoders))}", ["measure", *differences], rows)
@@ -171,14 +175,14 @@ class Evaluation:
 def _labelled(patches: PatchSet, labels: PathLike) -> tuple[PatchSet, dict[Path, str]]:
     """The patches of the files that the CSV `labels` lists, and those files' labels."""
     files = [Path(origin.file) for origin in patches.origins]
-    sheet = read_sheet(labels, "label", list(dict.fromkeys(files)))
+    sheet = read_column(labels, "label", list(dict.fromkeys(files)))
     require(len(set(sheet.values())) >= 2, f"{labels} gives these scans only one label: it needs at least two")
     if unlabelled := set(files) - sheet.keys():
         logger.warning("Left out %d file(s) with no label, such as %s.", len(unlabelled), min(unlabelled).name)
     return patches.select(torch.tensor([file in sheet for file in files])[patches.positions[:, 0]]), sheet
 
 
-def held_out_bench(
+def held_out_set(
     data: Data,
     seen: Collection[Subjects],
     *,
@@ -188,7 +192,7 @@ def held_out_bench(
     patches: int = 8000,
     options: ReadOptions | None = None,
     device: DeviceLike = None,
-) -> Bench:
+) -> HeldOut:
     """A bench of `data` (under a root, its `val` folders) without the subjects that were `seen`."""
     device = choose_device(device, mps=False)
     require(subjects >= 2 and patches >= 4, f"got {subjects} subjects and {patches} patches: too few to evaluate")
@@ -208,7 +212,7 @@ def held_out_bench(
     found, account = collect_patches(data, selection, quiet=True)
     account.log()
     found, sheet = _labelled(found, labels) if labels and is_sheet else (found, None)
-    bench = Bench(found, n_patches=patches, device=device, labels=sheet, outlines=outlines, options=options)
+    bench = HeldOut(found, n_patches=patches, device=device, labels=sheet, outlines=outlines, options=options)
     logger.info("Evaluating on %d patches of %d subjects.", len(bench.patches), len(bench.patches.subjects))
     return bench
 
@@ -250,10 +254,10 @@ def evaluate(
         encoders = dict(zip(short_names(paths), paths, strict=True))
     loaded = {name: as_encoder(encoder) for name, encoder in encoders.items()}
     seen = {name: seen_by(encoder) for name, encoder in loaded.items()}
-    notes = [_UNKNOWN.format(name) for name, own in seen.items() if not own.is_complete]
+    notes = [_UNKNOWN.format(name) for name, people in seen.items() if not people.is_complete]
     for note in notes:
         logger.warning(note)
-    bench = held_out_bench(
+    bench = held_out_set(
         data, seen.values(), labels=labels, subjects=subjects, patches=patches, options=options, device=device
     )
     measured = {}

@@ -34,13 +34,18 @@ def blur(images: Tensor, sigma: float) -> Tensor:
     return torch.cat([weights @ images[..., near, :] for near, weights in _bands(height, sigma, images)], -2)
 
 
+def row_medians(rows: Tensor) -> Tensor:
+    """Each row's lower median, leaving out NaN. `median` is quicker, but CUDA has no deterministic one."""
+    return rows.nanmedian(1).values if rows.is_cpu else rows.nanquantile(0.5, 1, interpolation="lower")
+
+
 def noise_deviation(images: Tensor, lag: int) -> Tensor:
     """The noise `(N,)` of real images `(N, H, W)`, from the median mixed difference, which ignores edges.
 
     Pixels `lag` apart are taken to have independent noise, which nearer ones lack after zero-filling.
     """
     corners = images[:, ::lag, ::lag]
-    return corners.diff(dim=1).diff(dim=2).abs().flatten(1).nanmedian(1).values / (2 * _MEDIAN_OF_NORMAL)
+    return row_medians(corners.diff(dim=1).diff(dim=2).abs().flatten(1)) / (2 * _MEDIAN_OF_NORMAL)
 
 
 def to_channels(images: Tensor) -> Tensor:

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from scipy import fft, ndimage
+from skimage.metrics import structural_similarity
 from torch import Tensor
 
 from mrifeat._core.errors import require
 from mrifeat.images.tissue import tissue_mask
 
-_WINDOW, _K1, _K2 = 7, 0.01, 0.03  # SSIM's
+_WINDOW = 7  # SSIM's
 _EDGE_SIGMA, _EDGE_REACH = 1.5, 7  # HFEN's Laplacian of Gaussian
 
 
@@ -68,28 +69,11 @@ def _real(images: Tensor) -> Tensor:
     return images.abs() if images.is_complex() else images
 
 
-def _window_sums(images: Tensor) -> Tensor:
-    """Sums over every 7×7 window that fits, by doubling: 7 = 4 + 2 + 1."""
-    for axis in (-2, -1):
-        size = images.shape[axis]
-        two = images.narrow(axis, 0, size - 1) + images.narrow(axis, 1, size - 1)
-        four = two.narrow(axis, 0, size - 6) + two.narrow(axis, 2, size - 6)
-        images = four.add_(two.narrow(axis, 4, size - 6)).add_(images.narrow(axis, 6, size - 6))
-    return images
-
-
 def similarity_map(first: Tensor, second: Tensor) -> Tensor:
-    """SSIM in every 7×7 window of real images whose range is 1, with sample variances, as in scikit-image."""
-    # In terms of the sum s and the difference d, each factor is (s² − d² + 2C) / (s² + d² + 2C).
-    pair = torch.stack([first + second, first - second])
-    count = _WINDOW**2
-    squared_means = _window_sums(pair).div_(count).square_()
-    variances = _window_sums(pair.square_()).sub_(squared_means, alpha=count).div_(count - 1)
-    luminance, contrast = (
-        (s - d).add_(2 * k**2).div_(s.add_(d).add_(2 * k**2)) for (s, d), k in ((squared_means, _K1), (variances, _K2))
-    )
-    similarity: Tensor = luminance.mul_(contrast)
-    return similarity
+    """SSIM in every 7×7 window that fits in real images `([N,] H, W)` whose range is 1."""
+    settings = {"win_size": _WINDOW, "data_range": 1, "channel_axis": 0 if first.ndim == 3 else None}
+    similarity, margin = structural_similarity(first.numpy(), second.numpy(), full=True, **settings)[1], _WINDOW // 2
+    return torch.from_numpy(similarity[..., margin:-margin, margin:-margin])
 
 
 @cache

@@ -45,7 +45,7 @@ def from_black(images: Tensor) -> Tensor:
     """
     if not _is_signed(images):
         return images
-    values, border = images.real, _border(images.real).cpu()
+    values, border = images.real, _border(images.real)
     if (inside := _unfilled(values)) is not None:
         return (images - values.min()) * inside
     return images if border.median().abs() < border.diff().abs().median() else images - values.min()
@@ -55,7 +55,7 @@ def tissue_mask(images: Tensor) -> Tensor:
     """Which pixels of one volume's real or complex slices `(slices, H, W)` are tissue."""
     if _is_signed(images) and (inside := _unfilled(images.real)) is not None:
         return inside
-    magnitude = from_black(images).abs().cpu()  # CUDA has no deterministic median
+    magnitude = from_black(images).abs()
     magnitude = (magnitude / (magnitude.max() or 1)).float()
     level = blur(magnitude, _SMOOTHING)
     peak = float(level.max())
@@ -79,7 +79,7 @@ def tissue_mask(images: Tensor) -> Tensor:
         outlined = measured.sum((1, 2)) < 0.9 * measured.any(1).sum(1) * measured.any(2).sum(1)
         is_noise = (level.amax((1, 2)) < floor) & ~outlined
         threshold = threshold.maximum(floor.where(is_noise, floor.clamp(max=0.25 * peak)))
-    return (level > threshold[:, None, None]).to(images.device)
+    return level > threshold[:, None, None]
 
 
 def body_mask(images: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mrifeat._core.devices import full_precision
 from mrifeat._core.errors import require
-from mrifeat.loss.comparison import Comparison
+from mrifeat.loss.base import Comparison
 from mrifeat.loss.layout import Image, as_mask, check_match
 from mrifeat.loss.ranges import DataRange
 
@@ -49,7 +49,9 @@ def _term(
         target = target.where(target.isfinite() | (weights > 0), 0)
         prediction = target + weights * (prediction.where(weights > 0, target) - target)
     value = loss(
-        prediction, target, **{name: own for name, own in options.items() if name in parameters and own is not None}
+        prediction,
+        target,
+        **{name: option for name, option in options.items() if name in parameters and option is not None},
     )
     return value.mean() if value.ndim else value
 
@@ -100,7 +102,9 @@ class Balanced(nn.Module):
             return self._total(prediction, target.detach(), data_range, mask)
         # Validation needs the gradients too, or its value would not be training's.
         with torch.inference_mode(False), torch.enable_grad():
-            copies = [own.detach().clone() if isinstance(own, Tensor) else own for own in (target, data_range, mask)]
+            copies = [
+                given.detach().clone() if isinstance(given, Tensor) else given for given in (target, data_range, mask)
+            ]
             return self._total(prediction.detach().clone().requires_grad_(), *copies).detach()
 
     def _total(self, prediction: Tensor, target: Any, data_range: Any, mask: Any) -> Tensor:
@@ -108,11 +112,11 @@ class Balanced(nn.Module):
         dtype = torch.promote_types(prediction.dtype, torch.float32)
         prediction, target = prediction.to(dtype), target.to(torch.promote_types(target.dtype, torch.float32))
         # Hooks on the caller's tensor should fire once, in the caller's backward pass.
-        own, leaf = prediction.view_as(prediction), prediction.detach().requires_grad_()
+        alias, leaf = prediction.view_as(prediction), prediction.detach().requires_grad_()
         with full_precision(prediction.device):
-            pixel = _term(self.pixel_loss, self._takes[0], own, target, data_range, mask)
+            pixel = _term(self.pixel_loss, self._takes[0], alias, target, data_range, mask)
             perceptual = _term(self.perceptual_loss, self._takes[1], leaf, target, data_range, mask)
-            gradients = torch.autograd.grad(pixel, own, retain_graph=True) + torch.autograd.grad(perceptual, leaf)
+            gradients = torch.autograd.grad(pixel, alias, retain_graph=True) + torch.autograd.grad(perceptual, leaf)
             pixel_length, length = (torch.linalg.vector_norm(_real(gradient)) for gradient in gradients)
 
             # 2. The perceptual gradient is already known, so the backward pass gets it from a term whose value is 0.

@@ -54,7 +54,9 @@ class Denoiser(nn.Module):
     def __init__(self, n_channels: int) -> None:
         super().__init__()
         n_bands = n_channels * _N_BANDS
-        self.analysis, self.synthesis = (FrozenConv(own, groups=n_channels) for own in _cosine_filters(n_channels))
+        self.analysis, self.synthesis = (
+            FrozenConv(filters, groups=n_channels) for filters in _cosine_filters(n_channels)
+        )
         self.sharpness = Constant(torch.tensor(_SHARPNESS, device="cpu")[:, None])
         self.from_spectra = nn.Sequential(
             nn.Linear(len(_SHARPNESS) * n_bands, 64), nn.ReLU(), nn.Linear(64, _WIDTH + n_bands)

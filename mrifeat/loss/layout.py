@@ -147,7 +147,7 @@ def as_mask(mask: Image, shape: tuple[int, ...], axis: int | None, like: Tensor)
         weights = weights.select(axis, 0)
     sizes = list(weights.shape)
     fits = len(sizes) <= len(shape) and all(
-        own in (1, size) for own, size in zip(sizes[::-1], shape[::-1], strict=False)
+        length in (1, size) for length, size in zip(sizes[::-1], shape[::-1], strict=False)
     )
     # (B, H, W) beside (B, 1, H, W) can only mean one for each image.
     same_images = [size for size in sizes if size != 1] == [size for size in shape if size != 1]

@@ -11,8 +11,8 @@ from mrifeat._core.paths import PathLike
 from mrifeat.encoder.model import Encoder
 from mrifeat.images.filters import blur, magnitude, to_channels
 from mrifeat.images.tissue import body_mask
+from mrifeat.loss.base import Compared, Comparison, Reduction
 from mrifeat.loss.chunks import pieces
-from mrifeat.loss.comparison import Compared, Comparison, Reduction
 from mrifeat.loss.dense import unit
 from mrifeat.loss.layout import MIN_SIZE, Image, Layout, Pair
 from mrifeat.loss.normalisation import Range, gain_for, range_of
@@ -38,7 +38,7 @@ def _lost_detail(reference: Tensor, error: Tensor) -> Tensor:
     for sigma in _BANDS:
         coarser, coarser_error = blur(reference, sigma), blur(error, sigma)
         detail, change = reference - coarser, error - coarser_error
-        covariance, power = (blur((detail * own).sum(1, keepdim=True), _WINDOW) for own in (change, detail))
+        covariance, power = (blur((detail * band).sum(1, keepdim=True), _WINDOW) for band in (change, detail))
         lost = lost + detail * (covariance / (power + _NO_DETAIL)).clamp(-1, 0)
         reference, error = coarser, coarser_error
     return lost
@@ -95,7 +95,7 @@ class FeatureDistance(Comparison):
         added = added - _SHADING_FORGIVEN * blur(added, _SHADING)
         wanted = unit(self._distance.features(target))
         of_lost, of_added = (
-            (unit(self._distance.features(target + own)) - wanted).square().sum(3)[:, None] for own in (lost, added)
+            (unit(self._distance.features(target + part)) - wanted).square().sum(3)[:, None] for part in (lost, added)
         )
         return of_lost + of_added / (1 + of_added / _SATURATION)
 
@@ -152,7 +152,9 @@ class FeatureDistance(Comparison):
             Each slice's distance, and the spots: positive where the prediction has the extra signal.
         """
         require(min(target.shape[1:]) >= MIN_SIZE, f"got images of {tuple(target.shape[1:])}: the least is 32×32")
-        first, second = (to_channels(own) if own.is_complex() else own[:, None] for own in (prediction, target))
+        first, second = (
+            to_channels(images) if images.is_complex() else images[:, None] for images in (prediction, target)
+        )
         inside = None if mask is None else sent(mask, target.device)[:, None]
         weights = None if inside is None else inside.to(first.dtype)
         pair = Pair(first, second, weights, (1, len(target)), spatial_dims=2, slices_last=False, complex_axis=None)
@@ -163,9 +165,9 @@ class FeatureDistance(Comparison):
     def _spots(self, pair: Pair, data_range: Range) -> Tensor:
         maps, gain = [], gain_for(data_range.width)
         with full_precision(pair.target.device):
-            first, second = (magnitude(own) if own.shape[1] == 2 else own for own in pair[:2])
+            first, second = (magnitude(images) if images.shape[1] == 2 else images for images in pair[:2])
             body = torch.cat([body_mask(volume[:, 0]) for volume in second.split(pair.n_slices)])[:, None]
-            first, second = ((own - data_range.low) * gain for own in (first, second))
+            first, second = ((images - data_range.low) * gain for images in (first, second))
             for rows, prediction in pieces(first, self._most(first)):
                 maps.append(spot_map(prediction, second[rows], body[rows]))
         return torch.cat(maps) if pair.mask is None else torch.cat(maps) * (pair.mask > 0)

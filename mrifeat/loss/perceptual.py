@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from mrifeat._core.devices import full_precision
 from mrifeat.images.filters import multiply
+from mrifeat.loss.base import Compared, Comparison
 from mrifeat.loss.chunks import images_within, pieces
-from mrifeat.loss.comparison import Compared, Comparison
 from mrifeat.loss.distances import DenseDistance
 from mrifeat.loss.layout import Image, Layout, Pair, as_pair, as_tensor
 from mrifeat.loss.normalisation import CONTRAST, Normalisation, Range, range_of
@@ -27,10 +27,10 @@ def _with_grid_magnified(prediction: Tensor, target: Tensor) -> Tensor:
     height, width = target.shape[-2:]
     if height % _GRID_PERIOD or width % _GRID_PERIOD:
         margins = 0, -width % _GRID_PERIOD, 0, -height % _GRID_PERIOD
-        return _with_grid_magnified(*(nn.functional.pad(own, margins) for own in (prediction, target)))[
+        return _with_grid_magnified(*(nn.functional.pad(images, margins) for images in (prediction, target)))[
             ..., :height, :width
         ]
-    bands, wanted = (torch.unflatten(own, 2, (-1, _GRID_PERIOD)) for own in (prediction, target))
+    bands, wanted = (torch.unflatten(images, 2, (-1, _GRID_PERIOD)) for images in (prediction, target))
     tiles = (bands - wanted).sum(2, keepdim=True).unflatten(4, (-1, _GRID_PERIOD))
     tile = tiles.sum(4, keepdim=True)
     pattern = (tile - tile.mean((3, 5), keepdim=True)).expand_as(tiles).flatten(4)

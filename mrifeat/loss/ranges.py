@@ -58,7 +58,7 @@ def _for_each_slice(values: Tensor | float, pair: Pair) -> Tensor | float:
     ones = (1,) * (len(items) - len(sizes))
     for shape in (ones + sizes, sizes + ones) if has_image_axes else (sizes + ones, ones + sizes):
         if values.numel() == 1 or (
-            all(own in (1, size) for own, size in zip(shape, items, strict=False))
+            all(length in (1, size) for length, size in zip(shape, items, strict=False))
             and math.prod(shape[len(items) :]) == 1
         ):
             each = sent(values, pair.target.device, pair.target.dtype).reshape(shape[: len(items)]).expand(items)

@@ -103,10 +103,10 @@ def _inspect_saved(patches: PatchSet) -> Inspection:
     for index, origin in enumerate(patches.origins):
         slices.setdefault(origin.file, []).append(index)
     files = []
-    for file, own in slices.items():
-        origin, shape = patches.origins[own[0]], (len(own), *patches.shapes[own[0]].tolist())
+    for file, numbers in slices.items():
+        origin, shape = patches.origins[numbers[0]], (len(numbers), *patches.shapes[numbers[0]].tolist())
         files.append(FileReport(file, origin.subject, origin.acquisition, shape, notes=("in a patch set",)))
-    middles = patches.positions.new_tensor([own[len(own) // 2] for own in slices.values()][:_DRAWN])
+    middles = patches.positions.new_tensor([numbers[len(numbers) // 2] for numbers in slices.values()][:_DRAWN])
     return Inspection(files, patches.select((patches.positions[:, :1] == middles).any(1)))
 
 

@@ -101,9 +101,9 @@ class Account:
         Returns:
             The ids that their files give, and the files that a CSV of subjects gives them.
         """
-        own = {file.own_subject for file in self.found.files if file.subject in patches.subjects}
+        by_file = {file.own_subject for file in self.found.files if file.subject in patches.subjects}
         named = Subjects(frozenset(patches.subjects), frozenset(origin.file for origin in patches.origins))
-        return sorted((own | named.linked(options).ids) - named.ids)
+        return sorted((by_file | named.linked(options).ids) - named.ids)
 
     def summary(self, patches: PatchSet) -> dict[str, Any]:
         """The record for `run.json`. It names subjects and files.
@@ -181,10 +181,13 @@ def _cut_scans(
         """A subject's files, converted by the process that read them, or None if a checksum excludes the subject."""
         results = _cut_subject(groups[job[1]], selection, job[0])
         if any(
-            origin.checksum in exclude.ids for own in results if isinstance(own, Cut) for origin in own.patches.origins
+            origin.checksum in exclude.ids
+            for result in results
+            if isinstance(result, Cut)
+            for origin in result.patches.origins
         ):
             return None
-        return [(convert(own.patches), own.notes) if isinstance(own, Cut) else own for own in results]
+        return [(convert(result.patches), result.notes) if isinstance(result, Cut) else result for result in results]
 
     while wanted and waiting:
         batch, waiting = waiting[:wanted], waiting[wanted:]

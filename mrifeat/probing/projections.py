@@ -48,12 +48,12 @@ def _train(start: Array, features: Array, classes: Array, method: ProbeMethod) -
     y = torch.from_numpy(classes)
     counts = y.bincount()
     # Direction i tells class i mod C from the rest, with the classes weighted equally.
-    own = y[:, None] == (torch.arange(start.shape[1]) + 1) % len(counts)
-    balance = torch.where(own, 1, 1 / (len(counts) - 1)) / counts[y, None] / 2
+    is_class = y[:, None] == (torch.arange(start.shape[1]) + 1) % len(counts)
+    balance = torch.where(is_class, 1, 1 / (len(counts) - 1)) / counts[y, None] / 2
     weights = torch.from_numpy(0.1 * start).float().requires_grad_()
     bias = torch.zeros(start.shape[1], requires_grad=True)
     optimizer = torch.optim.AdamW([weights, bias], _RATE, weight_decay=_DECAY)
-    targets = own.float()
+    targets = is_class.float()
     for _ in range(_STEPS):
         optimizer.zero_grad()
         loss = nn.functional.binary_cross_entropy_with_logits(x @ weights + bias, targets, balance, reduction="sum")

@@ -33,7 +33,7 @@ class Labelled(NamedTuple):
     def draw(self, count: int, rng: np.random.Generator) -> Self:
         """At most `count` random samples of each class."""
         members = (np.flatnonzero(self.labels == label) for label in np.unique(self.labels))
-        return self.take(np.concatenate([rng.permutation(own)[:count] for own in members]))
+        return self.take(np.concatenate([rng.permutation(group)[:count] for group in members]))
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,10 @@ from mrifeat.patches.selection import Account, Selection, stream_patches
 from mrifeat.probing.estimator import FORMAT, ProjectAndProbe
 from mrifeat.probing.region import Region
 from mrifeat.probing.study import Labelled, Study, run_study
+from mrifeat.scans.csv_files import read_column
 from mrifeat.scans.discovery import name_subjects
 from mrifeat.scans.folders import list_scans
 from mrifeat.scans.options import ReadOptions
-from mrifeat.scans.sheet import read_sheet
 from mrifeat.scans.source import Array
 
 logger = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ def _study_and_fit(
     device: DeviceLike,
 ) -> tuple[Study, ProjectAndProbe]:
     files = list(dict.fromkeys(_files(source) + _files(target)))
-    sheet = None if labels is None else read_sheet(labels, "label", files)
+    sheet = None if labels is None else read_column(labels, "label", files)
     subjects = name_subjects(files, options)
     in_target = [file.renamed(subjects) for file in _embed_files(encoder, target, options, device)]
     few = _label(in_target, sheet, "target")

@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from mrifeat.images.filters import blur, noise_deviation
+from mrifeat.images.filters import blur, noise_deviation, row_medians
 from mrifeat.images.fourier import center_crop, to_image
 
 CALIBRATION = 24
@@ -166,7 +166,7 @@ def restore_lost_signal(combined: Tensor, coils: Tensor) -> Tensor:
     local = blur(unexplained, _LOSS_SIGMA)
     # Where the maps fail nearly everywhere, the median is signal too. The coils' own roughness then gives the noise.
     row_pairs = coils.real.unfold(1, 2, 16).flatten(0, 1) * gain
-    roughness = 2 * noise_deviation(row_pairs, lag=1).view(len(coils), -1).median(1)[0].square().sum()
+    roughness = 2 * row_medians(noise_deviation(row_pairs, lag=1).view(len(coils), -1)).square().sum()
     median = local[::4, ::4].median()
     noise = torch.where(median > _ROUGHNESS_MARGIN * roughness, roughness, median) + _ROUNDING
     is_signal = torch.maximum(local / (_LOCAL_EXCESS * noise), unexplained / (_PIXEL_EXCESS * noise))

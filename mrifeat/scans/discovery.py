@@ -9,11 +9,11 @@ from typing import NoReturn
 from mrifeat._core.errors import InputError
 from mrifeat._core.paths import Paths, as_paths
 from mrifeat.scans.anatomy import left_out
+from mrifeat.scans.csv_files import read_column
 from mrifeat.scans.folders import Split, list_scans, survey
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.sampling import UNDERSAMPLED
 from mrifeat.scans.scan import ScanError, ScanFile, open_scan
-from mrifeat.scans.sheet import read_sheet
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def anatomy_of(file: ScanFile) -> str | None:
 
 def name_subjects(files: list[Path], options: ReadOptions | None) -> dict[Path, str]:
     """The subjects that the user's CSV, if there is one, gives to `files`."""
-    return read_sheet(options.subjects, "subject", files) if options and options.subjects else {}
+    return read_column(options.subjects, "subject", files) if options and options.subjects else {}
 
 
 def find_scans(

@@ -31,14 +31,14 @@ def has_position(affine: Array) -> bool:
     return bool(affine[:3, 3].any() or np.count_nonzero(affine[:3, :3]) > 3 or (affine < 0).any())
 
 
-class Turn(NamedTuple):
+class Reorientation(NamedTuple):
     """How to show slices upright: transpose them or not, and then reverse these of their last two axes."""
 
     transpose: bool = False
     reverse: tuple[int, ...] = ()
 
     @classmethod
-    def upright(cls, affine: Array | None) -> "Turn":
+    def upright(cls, affine: Array | None) -> "Reorientation":
         """The turn for slices with this affine. Without one they stay as they are."""
         if affine is None or not has_position(affine):
             return cls()
@@ -54,8 +54,8 @@ class Turn(NamedTuple):
 
     def point(self, row: int, column: int, shape: tuple[int, ...]) -> tuple[int, int]:
         """Where a pixel of a slice of `shape` goes."""
-        order = slice(None, None, -1 if self.transpose else 1)
-        places = zip((-2, -1), (row, column)[order], shape[-2:][order], strict=True)
+        step = -1 if self.transpose else 1
+        places = zip((-2, -1), [row, column][::step], shape[-2:][::step], strict=True)
         row, column = (size - 1 - index if axis in self.reverse else index for axis, index, size in places)
         return row, column
 

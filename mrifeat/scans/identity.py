@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from mrifeat.scans.csv_files import endings, listed_files
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.scan import ScanFile
-from mrifeat.scans.sheet import endings, listed_files
 
 _FILE = "file:"
 

@@ -19,7 +19,7 @@ from mrifeat.images.fourier import center_crop, to_kspace
 from mrifeat.images.tissue import from_black
 from mrifeat.scans.coils import combine_coils
 from mrifeat.scans.formats.readers import main_file, open_source, scans_in, scans_under
-from mrifeat.scans.geometry import Turn
+from mrifeat.scans.geometry import Reorientation
 from mrifeat.scans.options import Domain, ReadOptions
 from mrifeat.scans.sampling import UNDERSAMPLED, check_centred, classify_sampling
 from mrifeat.scans.source import Array, Source
@@ -119,7 +119,7 @@ class Scan:
         Returns:
             complex64 `(slices, H, W)`, or `(slices, W, H)` if the file has them on their side.
         """
-        return Turn.upright(self.affine)(from_black(self.images))
+        return Reorientation.upright(self.affine)(from_black(self.images))
 
 
 @dataclass(frozen=True)
@@ -299,7 +299,7 @@ class ScanFile:
 
 
 def _checksum(data: Tensor) -> str:
-    return hashlib.sha256(data.numpy().ravel()[::7].copy()).hexdigest()[:16]
+    return hashlib.sha256(data.numpy().ravel()[::7].copy().data).hexdigest()[:16]
 
 
 def _finite(array: Array, what: str) -> Tensor:

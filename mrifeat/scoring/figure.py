@@ -2,7 +2,6 @@
 
 import statistics
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,14 +10,12 @@ from torch import Tensor
 from mrifeat._core.canvas import FONT_SIZE, box, colour_bar, panels, show
 from mrifeat._core.errors import require
 from mrifeat.scans.formats.readers import file_stem, known_as
-from mrifeat.scoring.judge import Judge, Volume
+from mrifeat.scoring.judge import Judge, Volume, VolumeScore
 from mrifeat.scoring.reading import Stack, open_target
 from mrifeat.scoring.spots import LEAST_FLAGGED, Spot
 
-if TYPE_CHECKING:
-    from mrifeat.scoring.results import Scores
-
 Zoom = tuple[int, int, int]
+Sets = dict[str, list[VolumeScore]]
 
 _COLUMN, _PAGE, _BAR, _DIAGNOSTIC_PANEL = 3.5, 7.0, 0.55, 2.1  # inches: a journal's column and page, and a colour bar
 _ZOOM = 4
@@ -30,8 +27,11 @@ def _chosen(volumes: list[Volume], volume: str | int | None) -> list[int]:
         return list(range(len(volumes)))
     found = {
         index
-        for index, own in enumerate(volumes)
-        for file in (own.name, *(known_as(given) for given in own.predictions.values() if isinstance(given, Path)))
+        for index, candidate in enumerate(volumes)
+        for file in (
+            candidate.name,
+            *(known_as(given) for given in candidate.predictions.values() if isinstance(given, Path)),
+        )
         if volume in (index, str(file), file.name, file_stem(file))
     }
     if not found and str(volume).isdecimal() and int(volume) < len(volumes):
@@ -56,19 +56,22 @@ def _check_slice(found: object, slice: int | None) -> None:
 def check_view(volumes: list[Volume], judge: Judge, volume: str | None, slice: int | None, zoom: Zoom | None) -> None:
     """Refuse a figure that cannot be drawn, from the targets' shapes and before anything is measured."""
     targets = (open_target(volumes[index].target, judge.options) for index in _chosen(volumes, volume))
-    shapes = (own.images.shape if isinstance(own, Stack) else (own.n_slices, *own.image_shape) for own in targets)
+    shapes = (
+        target.images.shape if isinstance(target, Stack) else (target.n_slices, *target.image_shape)
+        for target in targets
+    )
     shape = next((shape for shape in shapes if 0 <= (slice or 0) < shape[0]), ())
     _check_slice(shape, slice)
     if zoom:
         _check_zoom(zoom, *shape[1:])
 
 
-def _worst(scores: "Scores", volume: str | int | None, slice: int | None) -> tuple[int, Spot]:
+def _worst(sets: Sets, volumes: list[Volume], volume: str | int | None, slice: int | None) -> tuple[int, Spot]:
     """The volume and the spot that any set scores highest, among those that were asked for."""
     spots = [
         (index, spot)
-        for index in _chosen(scores.volumes, volume)
-        for results in scores.sets.values()
+        for index in _chosen(volumes, volume)
+        for results in sets.values()
         for spot in results[index].peaks
         if slice in (None, spot.slice)
     ]
@@ -84,12 +87,20 @@ def _inscribe(axes: Axes, text: str) -> None:
 
 
 def scores_figure(
-    scores: "Scores", *, volume: str | int | None, slice: int | None, zoom: Zoom | None, names: bool, diagnostic: bool
+    sets: Sets,
+    volumes: list[Volume],
+    judge: Judge,
+    *,
+    volume: str | int | None,
+    slice: int | None,
+    zoom: Zoom | None,
+    names: bool,
+    diagnostic: bool,
 ) -> Figure:
     """A column for the target and for each set. `Scores.figure` describes the arguments."""
-    number, spot = _worst(scores, volume, slice)
-    chosen, index = scores.volumes[number], spot.slice
-    images = scores.judge.read(chosen)
+    number, spot = _worst(sets, volumes, volume, slice)
+    chosen, index = volumes[number], spot.slice
+    images = judge.read(chosen)
     shape = images.target.shape[1:]
     row, column, size = zoom = zoom or (spot.row, spot.column, max(min(shape) // _ZOOM, _MIN_ZOOM))
     _check_zoom(zoom, *shape)
@@ -97,12 +108,15 @@ def scores_figure(
     def upright(stack: Tensor) -> Tensor:
         """The slice as it is shown: a magnitude, and black outside the mask."""
         image = stack[index].abs() if stack.is_complex() else stack[index]
-        return images.turn(image if images.mask is None else image * images.mask[index])
+        return images.upright(image if images.mask is None else image * images.mask[index])
 
     target = upright(images.target - images.span.low)
-    centre, white = images.turn.point(row, column, shape), float(target.quantile(0.999)) or 1.0
+    centre, white = images.upright.point(row, column, shape), float(target.quantile(0.999)) or 1.0
     top, left = (min(max(at - size // 2, 0), side - size) for at, side in zip(centre, target.shape, strict=True))
-    errors = {name: upright(own - images.target).abs() * (100 / white) for name, own in images.predictions.items()}
+    errors = {
+        name: upright(prediction - images.target).abs() * (100 / white)
+        for name, prediction in images.predictions.items()
+    }
     # The better half of the sets decides the errors' scale, so that one bad method saturates and flattens nothing.
     error_limit = statistics.median_low(float(error.quantile(0.999)) for error in errors.values()) or 1.0
 
@@ -110,21 +124,21 @@ def scores_figure(
     panel = _DIAGNOSTIC_PANEL if diagnostic else ((_COLUMN if n_columns < 3 else _PAGE) - _BAR) / n_columns - 0.05
     figure, grid = panels(3 + diagnostic, n_columns, size=panel, right=_BAR, titled=False)
     columns = [(f"target: {chosen.name.name[-24:]}, slice {index}" if names else "target", target)]
-    for position, (name, own) in enumerate(images.predictions.items(), 1):
+    for position, (name, prediction) in enumerate(images.predictions.items(), 1):
         # A folder of several volumes is named for a method. Any other path may be named for a patient.
-        is_private = not chosen.has_titles and len(scores.volumes) == 1
+        is_private = not chosen.has_titles and len(volumes) == 1
         title = name if chosen.has_titles else f"set {position}" if is_private and not names else Path(name).name[-32:]
-        columns.append((title, upright(own - images.span.low)))
+        columns.append((title, upright(prediction - images.span.low)))
     for (whole, zoomed), (title, image) in zip(grid[:2].T, columns, strict=True):
         show(whole, image, title, peak=white)
         box(whole, top, left, size)
         show(zoomed, image[top : top + size, left : left + size], peak=white)
 
     for axes, (name, error) in zip(grid[:, 1:].T, errors.items(), strict=True):
-        _inscribe(axes[0], "{psnr:.1f} dB, SSIM {ssim:.3f}".format(**scores.sets[name][number].slices[index]))
+        _inscribe(axes[0], "{psnr:.1f} dB, SSIM {ssim:.3f}".format(**sets[name][number].slices[index]))
         shown = show(axes[2], error, peak=error_limit, colours="viridis")
         if diagnostic:
-            heat = upright(scores.judge.measured(name, images)[1])
+            heat = upright(judge.measured(name, images)[1])
             shown_spots = show(axes[3], heat, peak=2 * LEAST_FLAGGED, colours="RdBu_r")
             shown_spots.set_clim(vmin=-2 * LEAST_FLAGGED)
             box(axes[3], top, left, size)

@@ -20,7 +20,7 @@ from mrifeat.images.tissue import body_mask
 from mrifeat.loss.metric import FeatureDistance
 from mrifeat.scans.formats.fastmri import dataset_names
 from mrifeat.scans.formats.readers import known_as
-from mrifeat.scans.geometry import Turn
+from mrifeat.scans.geometry import Reorientation
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.scan import ScanError, ScanFile, reading
 from mrifeat.scoring.fidelity import fidelity
@@ -105,7 +105,7 @@ class Images(NamedTuple):
     mask: Tensor | None
     span: Span
     subject: str
-    turn: Turn
+    upright: Reorientation
 
 
 @contextmanager
@@ -124,10 +124,10 @@ def _in_phase_with(target: Tensor, prediction: Tensor) -> Tensor:
 def _nearest_inside(mask: Tensor) -> Tensor:
     """For each pixel, the flat index of the nearest in its slice's mask."""
     indices = torch.arange(mask.numel()).view(mask.shape)
-    for own, inside in zip(indices, mask.numpy(), strict=True):
+    for nearest, inside in zip(indices, mask.numpy(), strict=True):
         if inside.any():
             rows, columns = ndimage.distance_transform_edt(~inside, return_distances=False, return_indices=True)
-            own.copy_(torch.from_numpy(own.numpy()[rows, columns]))
+            nearest.copy_(torch.from_numpy(nearest.numpy()[rows, columns]))
     return indices
 
 
@@ -217,7 +217,9 @@ class Judge:
                 if not (self.match_scale or self.as_is):
                     check_scale(inside(predictions[name]), inside(wanted))
         fits = (
-            fitted({name: inside(own) for name, own in predictions.items()}, inside(wanted)) if self.match_scale else {}
+            fitted({name: inside(prediction) for name, prediction in predictions.items()}, inside(wanted))
+            if self.match_scale
+            else {}
         )
         for name, fit in fits.items():
             self.note("Each prediction is multiplied by the one factor that fits its target best.")
@@ -226,15 +228,17 @@ class Judge:
         span = self.data_range or span_of(inside(wanted))
         if mask is not None:
             nearest, has_mask = _nearest_inside(mask), mask.any((1, 2), keepdim=True)
-            wanted, *filled = (own.take(nearest).where(has_mask, span.low) for own in (wanted, *predictions.values()))
+            wanted, *filled = (
+                images.take(nearest).where(has_mask, span.low) for images in (wanted, *predictions.values())
+            )
             predictions = dict(zip(predictions, filled, strict=True))
         own_name = str(volume.name.resolve() if isinstance(volume.target, Path) else volume.name)
         subject = volume.subject or target.subject or own_name
-        return Images(wanted, predictions, fits, mask, span, subject, Turn.upright(target.affine))
+        return Images(wanted, predictions, fits, mask, span, subject, Reorientation.upright(target.affine))
 
     def measured(self, name: str, images: Images) -> tuple[Tensor, Tensor]:
         """A set's distance for each slice, and its signed map of spots."""
-        prediction, target = (own.to(self.device) for own in (images.predictions[name], images.target))
+        prediction, target = (volume.to(self.device) for volume in (images.predictions[name], images.target))
         distances, spots = self.distance.of_volume(prediction, target, images.mask, self.data_range)
         return distances.cpu(), spots.cpu()
 
@@ -257,7 +261,7 @@ class Judge:
             file = known_as(given) if isinstance(given, Path) else volume.name
             if undefined := [metric for metric, value in metrics.items() if math.isnan(value)]:
                 raise ScanError(file, f"has no {undefined[0]}, as its target or mask holds too little")
-            peaks = [peaks_of(own, index) for index, own in enumerate(spots)]
+            peaks = [peaks_of(scores, index) for index, scores in enumerate(spots)]
             result = VolumeScore(file, volume.name, images.subject, metrics, slices, peaks, images.span)
             results[name] = replace(result, factor=abs(fit.factor), offset=fit.offset) if fit else result
         return results

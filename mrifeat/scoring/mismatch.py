@@ -26,7 +26,7 @@ class Fit(NamedTuple):
 
 
 def _central(prediction: Tensor, target: Tensor) -> Tensor | None:
-    fits = all(own >= size for own, size in zip(prediction.shape, target.shape, strict=True))
+    fits = all(length >= size for length, size in zip(prediction.shape, target.shape, strict=True))
     return center_crop(prediction, (target.shape[1], target.shape[2])) if fits else None
 
 
@@ -94,9 +94,9 @@ def _wrong_orientation(prediction: Tensor, target: Tensor, mask: Tensor | None) 
 
 def likeliest_order(prediction: Tensor, target: Tensor) -> Tensor:
     """A NIfTI that has lost its geometry, in the order of its DICOM target: as stored, ITK's way or dcm2niix's."""
-    orders = [own for own in (prediction, prediction.mT, prediction.mT.flip(1)) if own.shape == target.shape]
+    orders = [order for order in (prediction, prediction.mT, prediction.mT.flip(1)) if order.shape == target.shape]
     wanted = _unit_rows(target.abs(), target)
-    likeness = [float((_unit_rows(own.abs().nan_to_num(), target) * wanted).sum()) for own in orders]
+    likeness = [float((_unit_rows(order.abs().nan_to_num(), target) * wanted).sum()) for order in orders]
     return orders[likeness.index(max(likeness))].contiguous() if orders else prediction
 
 
@@ -116,7 +116,9 @@ def _wrong_order(prediction: Tensor, target: Tensor) -> str | None:
 
 def check_plausible(prediction: Tensor, target: Tensor, mask: Tensor | None) -> None:
     """Refuse a prediction that seems to have another orientation or slice order. The target is 0 outside `mask`."""
-    first, second = ((own.abs() if own.is_complex() else own).nan_to_num(0, 0, 0) for own in (prediction, target))
+    first, second = (
+        (images.abs() if images.is_complex() else images).nan_to_num(0, 0, 0) for images in (prediction, target)
+    )
     if len(first) != len(second) or not prediction.isfinite().any():
         return
     cause = _wrong_orientation(first, second, mask) if first.any() else "is all zeros: make it again"
@@ -135,7 +137,7 @@ def _inner(first: Tensor, second: Tensor) -> complex:
 
 def _least_squares(prediction: Tensor, target: Tensor, *, with_offset: bool) -> tuple[Fit, float]:
     """The fit, and the squared error that it leaves."""
-    means = [float(own.mean(dtype=torch.float64)) if with_offset else 0.0 for own in (prediction, target)]
+    means = [float(images.mean(dtype=torch.float64)) if with_offset else 0.0 for images in (prediction, target)]
     prediction, target = prediction - means[0], target - means[1]
     product = _inner(prediction, target)
     factor = product / (_inner(prediction, prediction).real or 1)
@@ -145,9 +147,11 @@ def _least_squares(prediction: Tensor, target: Tensor, *, with_offset: bool) -> 
 
 def fitted(predictions: Mapping[str, Tensor], target: Tensor) -> dict[str, Fit]:
     """Each set's least-squares factor. If any set needs an offset too, all get one, so that the comparison is fair."""
-    plain = {name: _least_squares(own, target, with_offset=False) for name, own in predictions.items()}
+    plain = {name: _least_squares(prediction, target, with_offset=False) for name, prediction in predictions.items()}
     if not target.is_complex():
-        shifted = {name: _least_squares(own, target, with_offset=True) for name, own in predictions.items()}
+        shifted = {
+            name: _least_squares(prediction, target, with_offset=True) for name, prediction in predictions.items()
+        }
         rounding = 1e-10 * _inner(target, target).real
         if any(shifted[name][1] + rounding < _OFFSET_NEEDED * plain[name][1] for name in predictions):
             plain = shifted

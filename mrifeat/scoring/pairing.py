@@ -62,7 +62,9 @@ class Targets:
         found = self._named_in(known_as(file)) or self._named_in(file)
         if len(found) > 1:
             alike = [target for target in found if file_stem(known_as(target)) == file_stem(known_as(file))] or found
-            narrowed = alike if len(alike) == 1 else [own for own in alike if own.parent.name == file.parent.name]
+            narrowed = (
+                alike if len(alike) == 1 else [target for target in alike if target.parent.name == file.parent.name]
+            )
             require(
                 len(narrowed) == 1,
                 f"{file} could belong to {' or '.join(map(str, found[:_NAMED]))}: narrow --target (target=)",
@@ -127,7 +129,9 @@ def pair_sets(roots: list[Path], targets: Targets) -> dict[str, dict[Path, Path]
     """For each set, each target's prediction. Missing, extra and ambiguous files are named."""
     sets = dict(zip(short_names(roots), (_pair_set(root, targets) for root in roots), strict=True))
     trained_on = _trained_on(sets, targets)
-    sets = {name: {target: own[target] for target in own if target not in trained_on} for name, own in sets.items()}
+    sets = {
+        name: {target: paired[target] for target in paired if target not in trained_on} for name, paired in sets.items()
+    }
     merged = {target: file for paired in sets.values() for target, file in paired.items()}
     require(merged, "every volume here is one that a network was trained on: apply it to other subjects")
     if len(roots) > 1 and len(merged) == len(roots) and all(root.is_file() for root in roots):

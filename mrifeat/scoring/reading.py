@@ -119,7 +119,7 @@ def aligned(stack: Stack, target: Stack, *, is_mask: bool = False) -> Tensor | N
 
 def is_crosswise(stack: Stack, target: Stack) -> bool:
     """Whether `stack` is NIfTI and its target is not: NIfTI's first axis is the last of DICOM's and of ITK's."""
-    formats = [own.file and SCAN_FORMATS.get(suffix_of(own.file.path)) for own in (stack, target)]
+    formats = [side.file and SCAN_FORMATS.get(suffix_of(side.file.path)) for side in (stack, target)]
     return formats[0] == "nifti" != formats[1] and target.affine is not None
 
 

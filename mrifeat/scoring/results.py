@@ -74,7 +74,7 @@ class Scores:
     @property
     def metrics(self) -> list[str]:
         """The metrics that every volume has."""
-        return [name for name in METRICS if all(name in v.metrics for own in self.sets.values() for v in own)]
+        return [name for name in METRICS if all(name in v.metrics for results in self.sets.values() for v in results)]
 
     def estimates(self, name: str) -> dict[str, Estimate]:
         """A set's metrics over subjects.
@@ -109,7 +109,10 @@ class Scores:
         """
         first, *others = self.sets
         base = self.estimates(first)
-        return {name: {metric: own - base[metric] for metric, own in self.estimates(name).items()} for name in others}
+        return {
+            name: {metric: estimate - base[metric] for metric, estimate in self.estimates(name).items()}
+            for name in others
+        }
 
     def p_values(self) -> dict[str, dict[str, float | None]]:
         """Test each of the `paired` differences.
@@ -119,7 +122,7 @@ class Scores:
             gives None.
         """
         paired = self.paired()
-        raw = {(name, metric): own.p_value for name in paired for metric, own in paired[name].items()}
+        raw = {(name, metric): difference.p_value for name in paired for metric, difference in paired[name].items()}
         corrected = holm({key: value for key, value in raw.items() if value is not None})
         return {name: {metric: corrected.get((name, metric)) for metric in paired[name]} for name in paired}
 
@@ -130,11 +133,11 @@ class Scores:
         """Each set's means and standard deviations, with the best of several marked."""
         estimates, rows = {name: self.estimates(name) for name in self.sets}, dict[str, list[Cell]]()
         for metric in self.metrics:
-            column = {name: own[metric] for name, own in estimates.items()}
-            spec = _digits(metric, (own.deviation for own in column.values()))
-            best = max((own.mean for own in column.values()), key=lambda mean: METRICS[metric].better * mean)
-            for name, own in column.items():
-                mean, _, deviation = own.with_deviation(spec).partition(" ")
+            column = {name: row[metric] for name, row in estimates.items()}
+            spec = _digits(metric, (estimate.deviation for estimate in column.values()))
+            best = max((estimate.mean for estimate in column.values()), key=lambda mean: METRICS[metric].better * mean)
+            for name, estimate in column.items():
+                mean, _, deviation = estimate.with_deviation(spec).partition(" ")
                 rows.setdefault(name, []).append(Cell(mean, deviation, len(column) > 1 and mean == format(best, spec)))
         return rows
 
@@ -142,11 +145,10 @@ class Scores:
         """Each later set's differences with their intervals, and their p."""
         paired, p_values, rows = self.paired(), self.p_values(), dict[str, list[tuple[str, float | None]]]()
         for metric in self.metrics:
-            spec = _digits(
-                metric, (own[metric].high and own[metric].high - own[metric].mean for own in paired.values())
-            )
-            for name, own in paired.items():
-                rows.setdefault(name, []).append((f"{own[metric]:+{spec}}", p_values[name][metric]))
+            column = [row[metric] for row in paired.values()]
+            spec = _digits(metric, (cell.high - cell.mean for cell in column if cell.high is not None))
+            for name, differences in paired.items():
+                rows.setdefault(name, []).append((f"{differences[metric]:+{spec}}", p_values[name][metric]))
         return rows
 
     def caption(self) -> str:
@@ -155,7 +157,7 @@ class Scores:
         Returns:
             Sentences on the subjects, the mask, the range, and any fitted scale.
         """
-        results = [volume for own in self.sets.values() for volume in own]
+        results = [volume for scored in self.sets.values() for volume in scored]
         mask, stated = self.volumes[0].mask, self.judge.data_range
         region = "over the whole image" if mask is None else "in the body" if isinstance(mask, str) else "in the mask"
         low = "minimum" if any(volume.data_range[0] for volume in results) else ""
@@ -176,7 +178,9 @@ class Scores:
         return [Table(self.caption(), columns, means), *[Table(title, columns, differences)] * bool(differences)]
 
     def _spots(self) -> Table:
-        found = [(spot, name, v) for name, own in self.sets.items() for v in own for spot in v.spots if spot.flagged]
+        found = [
+            (spot, name, v) for name, results in self.sets.items() for v in results for spot in v.spots if spot.flagged
+        ]
         rows = [
             [name, volume.prediction.name, *map(str, spot[:3]), f"{spot.score:.1f}", spot.extra]
             for spot, name, volume in sorted(found, key=lambda row: -row[0].score)
@@ -194,8 +198,8 @@ class Scores:
         rows = [
             [name, v.prediction.name, *(f"{v.metrics[key]:.{METRICS[key].decimals}f}" for key in self.metrics)]
             + [f"{v.factor or 1:.4g}"] * scaled
-            for name, own in self.sets.items()
-            for v in own
+            for name, results in self.sets.items()
+            for v in results
         ]
         volumes = Table("Volumes", ["set", "file", *self._headings(), *["factor"] * scaled], rows)
         return [volumes, self._spots(), *self._summaries()]
@@ -226,7 +230,7 @@ class Scores:
         sets = {
             name: {
                 "overall": self.overall(name),
-                "sd": {metric: own.deviation for metric, own in self.estimates(name).items()},
+                "sd": {metric: estimate.deviation for metric, estimate in self.estimates(name).items()},
                 "volumes": list(map(described, volumes)),
             }
             for name, volumes in self.sets.items()
@@ -296,4 +300,13 @@ class Scores:
         """
         from mrifeat.scoring.figure import scores_figure  # matplotlib is slow to import
 
-        return scores_figure(self, volume=volume, slice=slice, zoom=zoom, names=names, diagnostic=diagnostic)
+        return scores_figure(
+            self.sets,
+            self.volumes,
+            self.judge,
+            volume=volume,
+            slice=slice,
+            zoom=zoom,
+            names=names,
+            diagnostic=diagnostic,
+        )

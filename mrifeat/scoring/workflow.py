@@ -47,7 +47,7 @@ def _from_arrays(predictions: Any, target: Arrays, mask: Any) -> list[Volume]:
     named = predictions if isinstance(predictions, Mapping) else {"prediction": predictions}
     sets = {str(name): _array_volumes(arrays, f"the set {name}", len(targets)) for name, arrays in named.items()}
     volumes = [
-        Volume(Path(f"volume {n}"), own, {name: sets[name][n] for name in sets}) for n, own in enumerate(targets)
+        Volume(Path(f"volume {n}"), images, {name: sets[name][n] for name in sets}) for n, images in enumerate(targets)
     ]
     if mask is None:
         return volumes
@@ -75,8 +75,10 @@ def _from_files(predictions: Any, target: Any, mask: Any, options: ReadOptions) 
     else:
         masks = dict.fromkeys(scored, None if mask is None else as_volume(mask))
     return [
-        Volume(known_as(own), own, {name: sets[name][own] for name in sets}, masks[own], subjects.get(own), is_named)
-        for own in scored
+        Volume(
+            known_as(path), path, {name: sets[name][path] for name in sets}, masks[path], subjects.get(path), is_named
+        )
+        for path in scored
     ]
 
 
@@ -103,8 +105,12 @@ def plan(
     require(baseline in (None, *names), f"got --baseline (baseline=) {baseline}: the sets are {', '.join(names)}")
     names.sort(key=lambda name: name != baseline)
     volumes = [
-        replace(own, predictions={name: own.predictions[name] for name in names}, mask="body" if in_body else own.mask)
-        for own in volumes
+        replace(
+            volume,
+            predictions={name: volume.predictions[name] for name in names},
+            mask="body" if in_body else volume.mask,
+        )
+        for volume in volumes
     ]
     distance = FeatureDistance(encoder, "real")
     return volumes, Judge(
@@ -131,7 +137,7 @@ def measure(volumes: list[Volume], judge: Judge, progress: Callable[[int, int], 
             results.setdefault(name, []).append(result)
         if progress:
             progress(done, len(volumes))
-    return Scores({name: _flagged(own) for name, own in results.items()}, volumes, judge)
+    return Scores({name: _flagged(scored) for name, scored in results.items()}, volumes, judge)
 
 
 def score(

@@ -51,5 +51,6 @@ def test_views_follow_the_seed_at_any_scale_and_keep_the_centre(seed, exponent):
     )
     assert relative_error(second, first) < 0.01
     power = first.abs().square()
-    assert (power[:, 30:60, 30:60].sum((1, 2)) > 0.99 * power.sum((1, 2))).all()
+    assert (power[:, 20:70, 20:70].sum((1, 2)) > 0.99 * power.sum((1, 2))).all()
+    assert power[:, 35:55, 35:55].sum() > 0.9 * power.sum()
     assert relative_error(first[0], first[1]) > 0.05

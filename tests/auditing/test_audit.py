@@ -11,7 +11,7 @@ from scipy import ndimage
 import mrifeat
 from mrifeat import SetDistance, audit
 from mrifeat.auditing.distance import separation
-from mrifeat.auditing.matching import Gallery, thumbnails
+from mrifeat.auditing.matching import Gallery, kind_of, thumbnails
 from mrifeat.auditing.texture import Texture
 
 from factories import blurred, head, noise_like, write_nifti, write_scan
@@ -35,7 +35,7 @@ def cohort(tmp_path_factory):
     noisy[:, 70:110, 40:90] += noise_like(noisy, 0.2)[:, 70:110, 40:90].abs()
     scans = {f"stranger{seed}": scan(seed) for seed in range(30, 36)}
     scans |= {"noisy": noisy, "blurred": blurred(scan(21), 2), "copy": 900 * moved(scan(3), 6, (3, -2))[:, :, ::-1]}
-    scans |= {"rescan": 0.62 * scan(5) + 0.38 * scan(22)}
+    scans |= {"rescan": 0.56 * scan(5) + 0.44 * scan(22)}
     for name, volume in scans.items():
         write_nifti(folder / f"new/{name}.nii", volume)
     return folder
@@ -69,7 +69,7 @@ def test_a_copy_is_found_in_any_pose(degrees, shift, mirrored, sigma):
     gallery = Gallery([thumbnails(scan(seed)) for seed in range(4)])
     copy = torch.from_numpy(ndimage.gaussian_filter(moved(scan(2), degrees, shift), (0, sigma, sigma)))
     match = gallery.nearest(thumbnails(1e-6 * (copy.flip(2) if mirrored else copy)[1:2]))
-    assert (match.scan, match.slices, match.correlation > 0.93) == (2, (0, 1), True)
+    assert (match.scan, match.slices, kind_of(match, 0.5)) == (2, (0, 1), "copy")
 
 
 def test_a_set_is_compared_with_itself(cohort):

@@ -89,7 +89,7 @@ def test_inspect(cli, tmp_path):
     for words in ("[bold]$a^$.h5", "ann", "3×104×104", "0.50×0.50", "skipped: has 40×40 images"):
         assert words in result.out
     assert (tmp_path / "f.png").stat().st_size > 10_000
-    assert [file["coils"] for file in json.loads(cli("inspect", ".", "--json").out)["files"]] == [3, 3]
+    assert [file["coils"] for file in json.loads(cli("inspect", ".", "--json").out)["files"]] == [3, None, 3]
     assert cli("inspect", "small.h5").status == 1
     assert ".png" in cli("inspect", ".", "--figure", "small.h5").err
 

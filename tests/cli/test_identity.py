@@ -104,7 +104,7 @@ def test_a_damaged_record_is_refused_and_a_reformatted_one_is_not(run, root, tmp
     whole, encoder = json.loads(record.read_text()), mrifeat.Encoder.load(record.parent)
     record.write_text(json.dumps(whole, indent=8), newline="\r\n")
     subject = whole["data"]["subjects"][0]
-    assert subject in seen_by(encoder).marks
+    assert subject in seen_by(encoder).ids
     record.write_text(json.dumps(whole).replace(subject, subject[:-1] + "?"))
     with pytest.raises(ValueError, match=r"run\.json is damaged"):
         mrifeat.evaluate(encoder, root)

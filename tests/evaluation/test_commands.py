@@ -47,7 +47,7 @@ def test_compare_writes_its_report_and_picks_up_where_it_stopped(
     results = (tmp_path / "out/results.json").read_text()
     assert list(json.loads(results)["encoders"]) == ["unadapted", "closed-form", "finetune"]
 
-    monkeypatch.setattr(bench.Bench, "measure", lambda *_, **__: pytest.fail("measured again"))
+    monkeypatch.setattr(bench.HeldOut, "measure", lambda *_, **__: pytest.fail("measured again"))
     assert "Training" not in cli(*arguments).out
     assert (tmp_path / "out/results.json").read_text() == results
     assert "steps was 2, now 3" in cli(*arguments, "--steps", 3).err

@@ -9,11 +9,11 @@ from sklearn.linear_model import Ridge
 
 from mrifeat import Selection, collect_patches
 from mrifeat.adaptation.objective import contrastive_loss
-from mrifeat.evaluation.bench import Bench
+from mrifeat.evaluation.controls import pixel_features, probe_hits
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
+from mrifeat.evaluation.held_out import HeldOut
 from mrifeat.evaluation.landscape import loss_landscape, roughness
-from mrifeat.evaluation.neighbours import pixel_features, probe_hits
 from mrifeat.evaluation.recall import CHANGES, found_again, perturb
 from mrifeat.patches.neighbours import nearest_of_others
 
@@ -107,6 +107,6 @@ def test_pixel_features_give_the_correlation_and_neighbours_are_of_others():
 def test_scans_with_no_acquisition_are_no_class(root, names, expected):
     patches, _ = collect_patches(root / "multicoil_val", Selection(slices=1, patches_per_slice=6))
     origins = tuple(replace(origin, acquisition=name) for origin, name in zip(patches.origins, names, strict=True))
-    bench = Bench(replace(patches, origins=origins), n_patches=24, device=torch.device("cpu"))
+    bench = HeldOut(replace(patches, origins=origins), n_patches=24, device=torch.device("cpu"))
     found = bench.references(quick=True).metrics.get("neighbour_acquisition")
     assert (found and found.mean) == expected

@@ -99,7 +99,7 @@ def test_erased_tags_count(make, period):
 
 def test_another_subject_counts_at_a_low_snr_too(make):
     other, target = (head(3, seed=seed, coarseness=6).abs() for seed in (1, 2))
-    clear, noisy = (make()(other.mT, target + noise_like(target, level)) for level in (0.02, 0.3))
+    clear, noisy = (make()(other.mT, target + noise_like(target, level), 1.0) for level in (0.02, 0.3))
     assert noisy > clear / 2
 
 

@@ -89,14 +89,14 @@ def test_single_coil_mixed_sizes_and_bad_files(tmp_path, caplog):
     record = train([tmp_path / "data"], tmp_path / "run", steps=4, **SMALL)
     assert 0 < record["validation"]["nrmse"] < 0.5
     assert "bad.h5 has NaN" in caplog.text
-    written, skipped = apply(tmp_path / "run", [tmp_path / "data"], tmp_path / "out")
+    written, skipped = apply(tmp_path / "run", [tmp_path / "data"], tmp_path / "out", training_subjects=True)
     assert [read(path).shape for path in written] == [(2, 40, 90), (1, 48, 77), (1, 40, 90)]
     assert len(skipped) == 1
 
 
 def test_a_test_file_is_taken_as_it_is(trained, tmp_path):
     volume = 1e-4 * phantom(2)
-    full = write_scan(tmp_path / "full/a.h5", volume)
+    full = write_scan(tmp_path / "full/a.h5", volume, subject="new")
     mask = next(problems_of(mrifeat.open_scan(full), Settings())).mask.numpy()
     kspace = kspace_of(volume, oversample=True) * mask
     kspace[1] = 0
@@ -124,7 +124,7 @@ def test_without_the_extra_it_says_how_to_get_it(command, monkeypatch):
 
 
 def test_zero_filled_is_fastmris_and_the_phase_can_be_kept(trained, tmp_path):
-    scan = write_scan(tmp_path / "a.h5", phantom(1), coils=12)
+    scan = write_scan(tmp_path / "a.h5", phantom(1), coils=12, subject="new")
     mask = next(problems_of(mrifeat.open_scan(scan), Settings())).mask
     with h5py.File(scan) as file:
         coils = fastmri.ifft2c(torch.view_as_real(torch.from_numpy(file["kspace"][()]) * mask))

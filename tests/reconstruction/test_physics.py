@@ -57,8 +57,8 @@ def test_nothing_outside_the_mask_reaches_a_reconstruction(tmp_path):
     (kspace,) = file.kspace()
     problem = make_problem(file, kspace, 4, 4).undersampled("random", 4, np.random.default_rng(0))
     assert problem.centre == 15
-    spoilt = make_problem(file, torch.where(problem.mask, kspace, 99 * kspace), 4, 4)
-    torch.testing.assert_close((spoilt.maps, spoilt.data * problem.mask), (problem.maps, problem.measured))
+    degraded = make_problem(file, torch.where(problem.mask, kspace, 99 * kspace), 4, 4)
+    torch.testing.assert_close((degraded.maps, degraded.data * problem.mask), (problem.maps, problem.measured))
     truth = problem.truth(rss=False)
     assert relative_error(truth.abs() * problem.scale, np.abs(volume[0])) < 0.02
     assert relative_error(l1_wavelet(problem), truth) < 0.8 * relative_error(zero_filled(problem), truth)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mrifeat import read_scan
-from mrifeat.scans.geometry import Turn, on_grid
+from mrifeat.scans.geometry import Reorientation, on_grid
 
 from factories import phantom, write_nifti
 
@@ -23,7 +23,7 @@ def test_any_voxel_order_is_the_same_scan(tmp_path_factory, axes, signs, compres
     first, second = read_scan(plain), read_scan(other)
     assert torch.equal(on_grid(second.images, second.affine, first.affine, first.images.shape), first.images)
     assert np.array_equal(second.standardised(), VOLUME[:: signs[2]])
-    turn = Turn.upright(second.affine)
+    turn = Reorientation.upright(second.affine)
     assert turn(second.images)[0][turn.point(3, 5, second.images.shape)] == second.images[0, 3, 5]
 
 

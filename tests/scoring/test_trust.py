@@ -53,11 +53,11 @@ def test_a_contradicting_affine_is_refused_unless_overridden(tmp_path):
         )
 
 
-@pytest.mark.parametrize("spoil", [lambda x: x[:, ::-1], lambda x: x[::-1], lambda x: 3 * x, lambda x: 0 * x])
-def test_every_guess_can_be_overridden(spoil):
+@pytest.mark.parametrize("degrade", [lambda x: x[:, ::-1], lambda x: x[::-1], lambda x: 3 * x, lambda x: 0 * x])
+def test_every_guess_can_be_overridden(degrade):
     with pytest.raises(ValueError, match="--as-is"):
-        overall(spoil(PREDICTION), TARGET)
-    assert overall(spoil(PREDICTION), TARGET, as_is=True)["nrmse"] > 0.1
+        overall(degrade(PREDICTION), TARGET)
+    assert overall(degrade(PREDICTION), TARGET, as_is=True)["nrmse"] > 0.1
 
 
 def test_series_are_paired_by_their_folders(tmp_path):

@@ -140,7 +140,7 @@ def test_sets_must_hold_the_same_volumes(root, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("degrade", "cause"),
     [
         (lambda x: 255 * x, "25. times its target's scale.*--match-scale"),
         (lambda x: x / 2, "0.49. times"),
@@ -158,9 +158,9 @@ def test_sets_must_hold_the_same_volumes(root, tmp_path):
         (lambda x: 0 * x, "all zeros"),
     ],
 )
-def test_a_plain_mismatch_is_refused_with_its_cause(spoil, cause):
+def test_a_plain_mismatch_is_refused_with_its_cause(degrade, cause):
     with pytest.raises(ValueError, match=cause):
-        score(spoil(PREDICTION), TARGET)
+        score(degrade(PREDICTION), TARGET)
 
 
 def test_a_bad_reconstruction_and_a_larger_field_of_view_are_scored():
@@ -181,8 +181,8 @@ def test_match_scale_fits_one_factor_for_each_volume():
 def test_masks_from_files_arrays_and_the_body(tmp_path):
     target = head(2).abs().numpy()
     body = target > 0.2
-    spoilt = 1.1 * target + 0.2 * (ndimage.distance_transform_edt(~body[0]) > 8)
-    for folder, name, array in (("t", "a", target), ("p", "a", spoilt), ("m", "a_mask", body)):
+    degraded = 1.1 * target + 0.2 * (ndimage.distance_transform_edt(~body[0]) > 8)
+    for folder, name, array in (("t", "a", target), ("p", "a", degraded), ("m", "a_mask", body)):
         (tmp_path / folder).mkdir()
         np.save(tmp_path / folder / name, array)
     files = tmp_path / "p", tmp_path / "t"

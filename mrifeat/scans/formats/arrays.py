@@ -71,7 +71,8 @@ def likely_options(stored: Stored, convention: Convention, options: ReadOptions,
     flags |= {"domain": domain} if plane.imag.any() else {}
     usual = convention(stored.shape, domain)
     if usual is None or any(
-        (name in ("rows", "columns")) != (own in ("rows", "columns")) for name, own in zip(names, usual, strict=True)
+        (name in ("rows", "columns")) != (habit in ("rows", "columns"))
+        for name, habit in zip(names, usual, strict=True)
     ):
         names = suggest_axes(stored.shape, is_complex=is_complex, third="coils" if domain == "kspace" else "slices")
         flags["axes"] = ",".join(filter(None, names))
@@ -147,8 +148,8 @@ def array_source(
 
     def blocks(indexer: Indexer, indices: Sequence[int]) -> Iterator[Array]:
         """Images a few at a time, which is as quick whichever axis they lie across."""
-        for _, own in groupby(indices, lambda index: index // _BLOCK):
-            wanted = list(own)
+        for _, block in groupby(indices, lambda index: index // _BLOCK):
+            wanted = list(block)
             span = slice(min(wanted), max(wanted) + 1)
             data = indexer(tuple(span if name == "slices" else slice(None) if name in inner else 0 for name in names))
             kept = [name for name in names if name in ("slices", "rows", "columns")]
@@ -168,10 +169,10 @@ def array_source(
             return
         done: dict[object, Array] = {}
         for slab, echo in {(slab, echo) for slab, _, echo in positions}:
-            own = [position for position in positions if (position[0], position[2]) == (slab, echo)]
+            block = [position for position in positions if (position[0], position[2]) == (slab, echo)]
             partitions = (plane(indexer, (int(slab), k, int(echo))) for k in range(outer["partitions"]))
-            slices = slices_from_partitions(partitions, outer["partitions"], [int(p[1]) for p in own], shape)
-            done.update(zip(own, slices, strict=True))
+            slices = slices_from_partitions(partitions, outer["partitions"], [int(p[1]) for p in block], shape)
+            done.update(zip(block, slices, strict=True))
         yield from (done[position] for position in positions)
 
     def read(indices: Sequence[int]) -> Iterator[Array]:

@@ -33,7 +33,9 @@ def suggest_axes(shape: Sequence[int], *, is_complex: bool, third: str) -> list[
     by_size = sorted((axis for axis, size in enumerate(shape) if size > 1), key=lambda axis: -shape[axis])
     if not is_complex and len(by_size) > 2 and shape[by_size[-1]] == 2:
         names[by_size.pop()] = "complex"
-    others = sorted(by_size[2:], key=lambda axis: min(abs(axis - own) for own in by_size[:2]))  # coils lie nearest
+    others = sorted(
+        by_size[2:], key=lambda axis: min(abs(axis - longest) for longest in by_size[:2])
+    )  # coils lie nearest
     meanings = [
         "rows",
         "columns",

@@ -100,7 +100,7 @@ def open_source(path: Path, options: ReadOptions) -> Source:
         return radians_per_unit(np.stack(list(pixels_of(sample))), sample[0].tags.get("RescaleIntercept", 0), tags)
 
     def read(indices: Sequence[int]) -> Iterator[Array]:
-        for first, *second in zip(*(pixels_of([own[i] for i in indices]) for own in parts.values()), strict=True):
+        for first, *second in zip(*(pixels_of([part[i] for i in indices]) for part in parts.values()), strict=True):
             if second:
                 first = first * np.exp(1j * radians() * second[0]) if "phase" in parts else first + 1j * second[0]
             yield first[None]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
+from pydicom.pixels.utils import iter_pixels
 
 from mrifeat._core.errors import InputError
 from mrifeat.scans.anatomy import Tags
@@ -122,7 +123,7 @@ def _pixels_in(path: Path, planes: list[Plane]) -> Iterator[Array]:
         volume = _mosaic(pydicom.dcmread(path)).get_data()
         yield from (volume[..., plane.frame] for plane in planes)
         return
-    for plane, stored in zip(planes, pydicom.pixels.iter_pixels(path, indices=[p.frame for p in planes]), strict=True):
+    for plane, stored in zip(planes, iter_pixels(path, indices=[p.frame for p in planes]), strict=True):
         slope, intercept = plane.tags.get("RescaleSlope", 1), plane.tags.get("RescaleIntercept", 0)
         grey = stored.mean(2) if stored.ndim == 3 else stored
         yield grey if (slope, intercept) == (1, 0) else grey * np.float32(slope) + np.float32(intercept)

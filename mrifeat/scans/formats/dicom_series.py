@@ -67,16 +67,16 @@ def _assembled(planes: list[Plane], n_damaged: int) -> Series:
     said = ("ImageType", "RescaleType", "BurnedInAnnotation", "SamplesPerPixel")
     kinds = [judged(tuple((key, plane.tags.get(key)) for key in said)) for plane in distinct]
     kind = None if None in kinds else kinds[0]
-    left_out = Counter(own for own in kinds if own and own != kind)
+    left_out = Counter(other for other in kinds if other and other != kind)
 
     by_role: dict[Role, list[Plane]] = {}
-    for plane in (plane for plane, own in zip(distinct, kinds, strict=True) if own == kind):
+    for plane in (plane for plane, other in zip(distinct, kinds, strict=True) if other == kind):
         by_role.setdefault(plane.role, []).append(plane)
-    by_role = {role: _in_order(own) for role, own in by_role.items()}
+    by_role = {role: _in_order(part) for role, part in by_role.items()}
     whole = (roles for roles in _PREFERRED if by_role.keys() >= set(roles))
-    roles = next((own for own in whole if _places(by_role[own[0]]) == _places(by_role[own[-1]])), (*by_role,)[:1])
+    roles = next((pair for pair in whole if _places(by_role[pair[0]]) == _places(by_role[pair[-1]])), (*by_role,)[:1])
     if roles != _PREFERRED[0]:  # beside those two, the others say nothing more
-        left_out.update({f"a {role} with no partner": len(own) for role, own in by_role.items() if role not in roles})
+        left_out.update({f"a {role} with no partner": len(part) for role, part in by_role.items() if role not in roles})
 
     notes = [f"left out {count} image(s), each {what}" for what, count in left_out.items()]
     notes += [f"{n_damaged} damaged DICOM file(s) in its folder"] * bool(n_damaged)
@@ -119,16 +119,16 @@ def _first_plane(folder: Path, modified: int) -> Plane | None:
 def _study(series: Series) -> list[Series]:
     """The series that could be its partner or its rival. A folder that holds several is a whole study."""
     folder, study = series.path.parent, series.planes[0].tags.get("StudyInstanceUID")
-    own = series_in(folder)
-    if len(own) > 1 or not os.access(folder.parent, os.R_OK):
-        return own
+    in_folder = series_in(folder)
+    if len(in_folder) > 1 or not os.access(folder.parent, os.R_OK):
+        return in_folder
     beside = sorted({folder, *(path for path in folder.parent.iterdir() if path.is_dir())})
     position = beside.index(folder)
     near = [path for path in beside[max(position - _NEIGHBOURS, 0) : position + _NEIGHBOURS] if os.access(path, 5)]
     firsts = [_first_plane(path, path.stat().st_mtime_ns) for path in near]
     planes = [plane for plane in firsts if plane and plane.tags.get("StudyInstanceUID") == study]
     if not any(plane.role in ("phase", "imaginary") for plane in planes):  # as is usual, and no more need be read
-        return own
+        return in_folder
     protocol = series.planes[0].tags.get("ProtocolName")
     return [other for p in planes if p.tags.get("ProtocolName") == protocol for other in series_in(p.path.parent)]
 

@@ -36,7 +36,9 @@ def raw_sets(file: h5py.File) -> dict[str, h5py.Group]:
 
 def image_series(file: h5py.File) -> dict[str, h5py.Group]:
     """The ISMRMRD series of images."""
-    return {name: own for group in _groups(file).values() for name, own in _groups(group, "header", "data").items()}
+    return {
+        name: series for group in _groups(file).values() for name, series in _groups(group, "header", "data").items()
+    }
 
 
 def reader_for(path: Path, key: str | None = None) -> str:

@@ -129,7 +129,8 @@ def _imaging_rows(header: Header, heads: Array, axes: list[Axis]) -> Array:
     if (usable & calibration).any():
         steps = "kspace_encode_step_1", "kspace_encode_step_2"
         image, line = (
-            np.unique(_keys(heads["idx"], *own), axis=0, return_inverse=True)[1].ravel() for own in ((), steps)
+            np.unique(_keys(heads["idx"], *counters), axis=0, return_inverse=True)[1].ravel()
+            for counters in ((), steps)
         )
         imaging |= usable & np.isin(image, image[imaging]) & ~np.isin(line, line[imaging])
     return np.flatnonzero(imaging)
@@ -196,10 +197,10 @@ def open_source(path: Path, options: ReadOptions) -> Source:
                 yield readouts.plane(rows)
                 continue
             if (volume, z) not in done:
-                own = [item for item in wanted if item[0] == volume]
+                in_volume = [item for item in wanted if item[0] == volume]
                 planes = (readouts.plane(rows[partitions[rows] == k]) for k in range(partition.grid))
-                transformed = slices_from_partitions(planes, partition.grid, [z for _, z in own], shape)
-                done.update(zip(own, transformed, strict=True))
+                transformed = slices_from_partitions(planes, partition.grid, [z for _, z in in_volume], shape)
+                done.update(zip(in_volume, transformed, strict=True))
             yield done[volume, z]
 
     n_frames = len(np.unique(volumes[:, 1:], axis=0))

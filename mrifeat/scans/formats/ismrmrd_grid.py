@@ -62,12 +62,12 @@ def within_limits(header: Header, counters: Array, axes: list[Axis]) -> Array:
     return inside
 
 
-def lines_of(header: Header, counters: Array, axis: int, own: Axis) -> Array:
+def lines_of(header: Header, counters: Array, axis: int, encoding: Axis) -> Array:
     """Each readout's place along the phase (1) or partition (2) axis."""
     steps = counters[f"kspace_encode_step_{axis}"].astype(np.int64)
     require(
-        np.ptp(steps) < max(own.encoded, own.grid),
-        f"has encoding step {steps.max()}, outside its matrix of {own.encoded}: convert it again",
+        np.ptp(steps) < max(encoding.encoded, encoding.grid),
+        f"has encoding step {steps.max()}, outside its matrix of {encoding.encoded}: convert it again",
     )
     # Siemens' header always puts the centre half way, which is wrong under partial Fourier. Its readouts know better.
     stated = np.unique(counters["user"][:, 4 + axis])
@@ -75,9 +75,9 @@ def lines_of(header: Header, counters: Array, axis: int, own: Axis) -> Array:
         header.vendor() in ("", "siemens") and len(stated) == 1 and max(steps.min(), 1) <= stated[0] <= steps.max()
     )
     centre = stated[0] if by_siemens else _limit(header, axis, "center")
-    if centre is None or (centre == 0 and own.encoded > 1):  # unset
-        centre = own.encoded // 2
-    return own.positions(steps - int(centre))
+    if centre is None or (centre == 0 and encoding.encoded > 1):  # unset
+        centre = encoding.encoded // 2
+    return encoding.positions(steps - int(centre))
 
 
 def signs_of(header: Header, counters: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -36,14 +37,13 @@ def _load(path: Path) -> Any:
 
 def _indexer(image: Any) -> Indexer:
     """Only planes across the last axes lie together in the file. For any others it is mapped, or inflated once."""
-    proxy, unscaled = image.dataobj, []
+    proxy = image.dataobj
+    unscaled = cache(proxy.get_unscaled)
 
     def read(index: tuple[int | slice, ...]) -> Array:
         if index[:2] == (slice(None), slice(None)):
             return np.asarray(proxy[index])
-        if not unscaled:
-            unscaled.append(proxy.get_unscaled())
-        return np.asarray(nibabel.volumeutils.apply_read_scaling(unscaled[0][index], proxy.slope, proxy.inter))
+        return np.asarray(nibabel.volumeutils.apply_read_scaling(unscaled()[index], proxy.slope, proxy.inter))
 
     return read
 

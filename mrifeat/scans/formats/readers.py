@@ -110,14 +110,12 @@ def _picture_files(path: Path) -> list[Path]:
 
 def open_source(path: Path, options: ReadOptions) -> Source:
     """Describe `path` with its format's reader."""
-    source: Source
-    if path.is_dir() or suffix_of(path) in PICTURE_SUFFIXES:
-        source = import_module(f"{__package__}.pictures").open_source(_picture_files(path), options)
-        return source
-    reader = _reader(path)
+    is_picture = path.is_dir() or suffix_of(path) in PICTURE_SUFFIXES
+    reader = "pictures" if is_picture else _reader(path)
     if reader is None:
         raise InputError(UNREAD_FORMATS.get(suffix_of(path), UNKNOWN))
     if reader == "hdf5":
         reader = import_module(f"{__package__}.hdf5").reader_for(path, options.key)
-    source = import_module(f"{__package__}.{reader}").open_source(path, options)
+    files = _picture_files(path) if is_picture else path
+    source: Source = import_module(f"{__package__}.{reader}").open_source(files, options)
     return source

@@ -28,8 +28,14 @@ def variables_source(
     if options.key is not None:
         require(options.key in variables, f"has no array named {options.key!r}; it holds {held}: correct --key (key=)")
         return array_source(variables[options.key], convention, options, **described)
-    large = {name: own for name, own in variables.items() if sum(size >= MIN_MATRIX for size in own.shape) >= 2}
-    scans = {name: own for name, own in large.items() if not (own.is_boolean or _MASK.search(name.rpartition(".")[2]))}
+    large = {
+        name: stored for name, stored in variables.items() if sum(size >= MIN_MATRIX for size in stored.shape) >= 2
+    }
+    scans = {
+        name: stored
+        for name, stored in large.items()
+        if not (stored.is_boolean or _MASK.search(name.rpartition(".")[2]))
+    }
     require(large, f"holds no image-sized array, only {held}")
     if not scans and len(large) == 1 and len(variables) == 1:  # a file that is a mask
         return replace(array_source(large.popitem()[1], convention, options), not_anatomy="a mask")

@@ -98,7 +98,11 @@ class Comparison(nn.Module, ABC):
         else:
             self._distance = DenseDistance(DenseFeatures.of_trunk(encoder.trunk) if encoder else shipped_features())
         self._denoisers = shipped_denoiser(1), shipped_denoiser(2)
-        settings = [self._is_metric, encoder and encoder.fingerprint(), *(repr(getattr(self, own)) for own in _SHOWN)]
+        settings = [
+            self._is_metric,
+            encoder and encoder.fingerprint(),
+            *(repr(getattr(self, setting)) for setting in _SHOWN),
+        ]
         self.fingerprint = digest(shipped_weights(), settings)
         self._sampling_phase = random.Random(seed).random()
 

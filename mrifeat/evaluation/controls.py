@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mrifeat.adaptation.damage import Spoil, noisy, undersampled
+from mrifeat.adaptation.artefacts import Artefact, noisy, undersampled
 from mrifeat.probing.logistic import fit_logistic
 from mrifeat.scans.source import Array
 
-SPOILS: dict[str, Spoil] = {"undersampled": undersampled, "noisy": noisy}
+ARTEFACTS: dict[str, Artefact] = {"undersampled": undersampled, "noisy": noisy}
 _FOLDS, _STRENGTH = 5, 10.0
 
 

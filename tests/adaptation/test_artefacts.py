@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mrifeat
-from mrifeat.adaptation.damage import damaged, from_spoilt, line_masks
-from mrifeat.adaptation.objective import max_damage_loss
+from mrifeat.adaptation.artefacts import from_degraded, line_masks, with_artefacts
+from mrifeat.adaptation.objective import max_degradation_loss
 from mrifeat.adaptation.pooled_start import fit_pooled_head
 from mrifeat.encoder.heads import PooledHead
 
@@ -23,7 +23,9 @@ def test_a_mask_keeps_its_centre_and_its_share(seed, acceleration):
 @given(st.integers(0, 99), st.integers(-8, 4))
 def test_damage_follows_the_seed_and_the_scale_and_leaves_the_anatomy(seed, exponent):
     patches = images(16, 90)
-    first, second = (damaged(scale * patches, np.random.default_rng(seed)) / scale for scale in (1, 10.0**exponent))
+    first, second = (
+        with_artefacts(scale * patches, np.random.default_rng(seed)) / scale for scale in (1, 10.0**exponent)
+    )
     assert relative_error(second, first) < 1e-4
     assert 0.03 < relative_error(first, patches) < 0.4
 
@@ -31,12 +33,12 @@ def test_damage_follows_the_seed_and_the_scale_and_leaves_the_anatomy(seed, expo
 def test_patches_are_cut_from_their_own_spoilt_slices(root):
     patches, _ = mrifeat.collect_patches(root / "multicoil_train")
     chosen = torch.tensor([71, 3, 40, 4])
-    assert torch.equal(from_spoilt(patches, patches.positions[chosen], lambda x, _: 2 * x, None), 2 * patches[chosen])
+    assert torch.equal(from_degraded(patches, patches.positions[chosen], lambda x, _: 2 * x, None), 2 * patches[chosen])
 
 
 def test_each_samples_worst_view_is_the_one_that_counts():
     views = [torch.tensor([[1.0], [5.0]]), torch.tensor([[3.0], [2.0]])]
-    assert max_damage_loss(torch.clone, torch.clone, views, torch.zeros(2, 1)).tolist() == [9, 25]
+    assert max_degradation_loss(torch.clone, torch.clone, views, torch.zeros(2, 1)).tolist() == [9, 25]
 
 
 def test_the_start_leaves_out_what_a_nuisance_changes():
@@ -63,7 +65,7 @@ def test_training_brings_damaged_patches_nearer_to_their_originals(weights):
         patches_per_slice=4,
         learning_rate=1.5e-4,
     )
-    spoilt = damaged(unseen, np.random.default_rng(0))
+    degraded = with_artefacts(unseen, np.random.default_rng(0))
     start, trained = (mrifeat.adapt(scans, config=recipe, steps=steps, weights=weights) for steps in (0, None))
     wanted = start.embed(unseen)
-    assert relative_error(trained.embed(spoilt), wanted) < relative_error(start.embed(spoilt), wanted)
+    assert relative_error(trained.embed(degraded), wanted) < relative_error(start.embed(degraded), wanted)

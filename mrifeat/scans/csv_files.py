@@ -93,7 +93,7 @@ def listed_files(path: PathLike, column: str) -> list[tuple[tuple[str, ...], str
     return [(_parts(name), value) for _, name, value in _read(as_path(path), column) if name and value]
 
 
-def read_sheet(path: PathLike, column: str, files: Sequence[Path]) -> dict[Path, str]:
+def read_column(path: PathLike, column: str, files: Sequence[Path]) -> dict[Path, str]:
     """The value that a CSV's `column` gives to each of `files` that it lists.
 
     A row names a file by any ending of its path. Values that differ only in case are one value, in its first

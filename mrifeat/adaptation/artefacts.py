@@ -17,7 +17,7 @@ _BLUR = 1.5  # the greatest deviation, in pixels
 _BIAS = 0.25  # the greatest deviation of the log of the gain at a corner
 _ACCELERATION, _STRONG_NOISE = 4, 0.06  # of the fixed damage that encoders are judged under
 
-Spoil = Callable[[Tensor, np.random.Generator], Tensor]
+Artefact = Callable[[Tensor, np.random.Generator], Tensor]
 
 
 def line_masks(rng: np.random.Generator, accelerations: ArrayLike, size: int) -> NDArray[np.bool_]:
@@ -28,7 +28,7 @@ def line_masks(rng: np.random.Generator, accelerations: ArrayLike, size: int) ->
     return np.asarray(drawn | (np.abs(np.fft.fftfreq(size)) <= centre / 2))
 
 
-def damaged(patches: Tensor, rng: np.random.Generator) -> Tensor:
+def with_artefacts(patches: Tensor, rng: np.random.Generator) -> Tensor:
     """Square complex `patches` `(N, H, H)`, each under a random few of the four kinds at random strengths."""
     count, size, device = len(patches), patches.shape[-1], patches.device
     is_aliased, is_noisy, is_blurred, is_biased = rng.random((4, count, 1)) < _CHANCE
@@ -63,11 +63,11 @@ def noisy(image: Tensor, rng: np.random.Generator) -> Tensor:
     return image + noise.to(image.device) * (_STRONG_NOISE * image.abs().max())
 
 
-def from_spoilt(patches: PatchSet, positions: Tensor, spoil: Spoil, rng: np.random.Generator) -> Tensor:
-    """The patches at `positions`, cut from slices that were spoilt as a whole."""
+def from_degraded(patches: PatchSet, positions: Tensor, degrade: Artefact, rng: np.random.Generator) -> Tensor:
+    """The patches at `positions`, cut from slices that were degraded as a whole."""
     crops = patches.crop(positions)
     for number in positions[:, 0].unique().tolist():
-        own, image = positions[:, 0] == number, spoil(patches.image(number), rng)
+        in_slice, image = positions[:, 0] == number, degrade(patches.image(number), rng)
         alone = PatchSet(image.flatten(), patches.shapes[number, None], (), positions)
-        crops[own] = alone.crop(positions[own] * positions.new_tensor([0, 1, 1]))
+        crops[in_slice] = alone.crop(positions[in_slice] * positions.new_tensor([0, 1, 1]))
     return crops

@@ -13,12 +13,12 @@ from torch import Tensor
 from mrifeat._core.errors import require
 from mrifeat._core.intervals import Estimate
 from mrifeat._core.storage import digest
-from mrifeat.adaptation.damage import from_spoilt
+from mrifeat.adaptation.artefacts import from_degraded
 from mrifeat.encoder.model import Encoder
+from mrifeat.evaluation.controls import ARTEFACTS, pixel_features, probe_hits
 from mrifeat.evaluation.decoders import conv_decoder, patch_nrmse, pixel_pca, ridge_decoder
 from mrifeat.evaluation.energies import energies
 from mrifeat.evaluation.landscape import loss_landscape, roughness
-from mrifeat.evaluation.neighbours import SPOILS, pixel_features, probe_hits
 from mrifeat.evaluation.outlines import Organs, read_outlines
 from mrifeat.evaluation.recall import CHANGES, GALLERY, found_again, perturb
 from mrifeat.images.metrics import similarity_map
@@ -52,7 +52,7 @@ def _magnitudes(patches: Tensor) -> Tensor:
     return magnitudes.div_(magnitudes.amax((1, 2), keepdim=True))
 
 
-class Bench:
+class HeldOut:
     """Patches of unseen subjects. Decoders are fitted on every other subject and scored on the rest.
 
     At most `n_patches` are kept, evenly from all slices. Every encoder meets the same patches and perturbations.
@@ -111,14 +111,18 @@ class Bench:
     def perturbed(self) -> dict[str, Tensor]:
         """The gallery under each change alone, and under `all`."""
         sets = {name: [name] for name in CHANGES} | {"all": list(CHANGES)}
-        return {name: perturb(self.patches, self.gallery, own, np.random.default_rng(1)) for name, own in sets.items()}
+        return {
+            name: perturb(self.patches, self.gallery, changes, np.random.default_rng(1))
+            for name, changes in sets.items()
+        }
 
     @cached_property
-    def spoilt(self) -> dict[str, Tensor]:
+    def degraded(self) -> dict[str, Tensor]:
         """The queries under each kind of strong damage."""
         positions = self.patches.positions[self.queries]
         return {
-            name: from_spoilt(self.patches, positions, own, np.random.default_rng(4)) for name, own in SPOILS.items()
+            name: from_degraded(self.patches, positions, artefact, np.random.default_rng(4))
+            for name, artefact in ARTEFACTS.items()
         }
 
     def _over_subjects(self, indices: Tensor, values: Tensor) -> Estimate:
@@ -135,7 +139,7 @@ class Bench:
         metrics = {"mean_patch": self._error(fitted.mean(0).expand_as(scored)), "pca": self._error(decoded)}
         chunks = torch.arange(len(self.patches)).split(512)
         metrics |= self._retrieval(
-            pixel_features, torch.cat([pixel_features(self.patches[own]) for own in chunks])
+            pixel_features, torch.cat([pixel_features(self.patches[chunk]) for chunk in chunks])
         ).metrics
         if not quick:
             shuffled = codes[torch.from_numpy(np.random.default_rng(2).permutation(len(codes)))]
@@ -175,9 +179,11 @@ class Bench:
         queries = self.queries
         similarity = [
             float(
-                similarity_map(_magnitudes(self.patches[own]), _magnitudes(self.patches[query.expand(len(own))])).mean()
+                similarity_map(
+                    _magnitudes(self.patches[neighbours]), _magnitudes(self.patches[query.expand(len(neighbours))])
+                ).mean()
             )
-            for query, own in zip(queries, indices, strict=True)
+            for query, neighbours in zip(queries, indices, strict=True)
         ]
         metrics = {"neighbour_ssim": self._over_subjects(queries, torch.tensor(similarity))}
         names = [origin.acquisition or "" for origin in self.patches.origins]
@@ -203,15 +209,15 @@ class Bench:
             nearest_of_others, asking=self.subjects[self.queries], features=features, subjects=self.subjects
         )
         distances, clean = search(features[self.queries])
-        found = {name: search(embed(patches))[1] for name, patches in self.spoilt.items()}
+        found = {name: search(embed(patches))[1] for name, patches in self.degraded.items()}
         metrics |= self._likeness(clean)
         metrics |= {f"kept_{name}": self._over_subjects(self.queries, share_kept(clean, found[name])) for name in found}
         if self.classes is not None:
             metrics |= {
-                f"precision_{n}": self._agreement(self.classes, self.queries, own)
-                for n, own in {"clean": clean, **found}.items()
+                f"precision_{n}": self._agreement(self.classes, self.queries, indices)
+                for n, indices in {"clean": clean, **found}.items()
             }
         if self.organs:
-            queries = torch.cat([embed(self.patches.crop(own)) for own in self.organs.positions.split(512)])
+            queries = torch.cat([embed(self.patches.crop(chunk)) for chunk in self.organs.positions.split(512)])
             metrics["organ_precision"] = self.organs.precision(search(queries, asking=self.organs.subjects)[1])
         return Measured(metrics, {"neighbours": clean[:2], "distances": distances[:2]})

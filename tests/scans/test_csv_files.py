@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 
 from mrifeat._core.tables import write_csv
-from mrifeat.scans.sheet import read_sheet
+from mrifeat.scans.csv_files import read_column
 
 FILES = [Path("/data/x/a.h5"), Path("/data/x/é.nii.gz"), Path("/data/x/c.h5"), Path("/data/y/c.h5")]
 
 
 def read(tmp_path, text):
     (tmp_path / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_sheet(tmp_path / "a.csv", "label", FILES)
+    return read_column(tmp_path / "a.csv", "label", FILES)
 
 
 @pytest.mark.parametrize(
