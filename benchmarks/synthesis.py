@@ -244,6 +244,12 @@ def encoder(data: Path, runs: Path) -> dict[str, Any]:
     return {task: summary(Experiment(task, "brain", data, runs), ["ours", "encoder"], SEEDS) for task in tasks}
 
 
+def ratio(data: Path, runs: Path) -> dict[str, Any]:
+    """Autoencoders under a larger share of the perceptual gradient."""
+    names = ("brain", "abdomen", "heart")
+    return {name: summary(Experiment("autoencoder", name, data, runs), ["ours 10"], SEEDS) for name in names}
+
+
 def seconds(data: Path, runs: Path) -> dict[str, Any]:
     """For ten steps of training."""
     results = {}
@@ -258,7 +264,7 @@ if __name__ == "__main__":
     parts["super-resolution"] = partial(compared, "super-resolution", ("brain",), SEEDS)
     parts["super-resolution-others"] = partial(compared, "super-resolution", ("abdomen", "heart"), SEEDS[:1])
     parts["autoencoder-3d"] = partial(compared, "autoencoder-3d", ("abdomen",), SEEDS[:1])
-    parts |= {part.__name__: part for part in (search, encoder, seconds)}
+    parts |= {part.__name__: part for part in (search, encoder, ratio, seconds)}
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
         record("synthesis", {name: parts[name](args.data, args.runs)})

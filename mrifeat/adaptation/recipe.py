@@ -15,7 +15,7 @@ DEFAULT_STEPS = 200
 
 # The defaults of earlier releases, where they differ from today's. A run that began under them resumes under them.
 _BEFORE_0_3: dict[str, Any] = {"slices": 10, "views": "plain", "flip": True, "early_rate": 1.0}
-_DEFAULTS_0_2 = dict(_BEFORE_0_3, head="pooled", damage=True, epochs=6, batch_size=32, learning_rate=1e-3)
+_DEFAULTS_0_2 = dict[str, Any](_BEFORE_0_3, head="pooled", damage=True, epochs=6, batch_size=32, learning_rate=1e-3)
 
 
 class Method(NamedTuple):

@@ -146,8 +146,8 @@ class Audit:
         if between := self.separation:
             lines.append(
                 f"Distance {'from the reference' if self.has_reference else 'between two halves'}: {between.distance:.3f} "
-                f"(95% interval {between.interval[0]:.3f} to {between.interval[1]:.3f}; real against real stays under "
-                f"{between.floor:.3f}). Precision {between.precision:.2f}, recall {between.recall:.2f}."
+                f"(95% interval {between.interval[0]:.3f} to {between.interval[1]:.3f}; real against real stays "
+                f"under {between.floor:.3f}). Precision {between.precision:.2f}, recall {between.recall:.2f}."
             )
         return "\n".join(lines)
 
