@@ -68,7 +68,8 @@ def public_callables(name):
 
 @pytest.mark.parametrize("name", mrifeat.__all__)
 def test_public_names_are_listed_and_say_what_they_take_and_give(name):
-    assert f"`{name}`" in (Path(__file__).parents[1] / "docs/api.md").read_text("utf-8")
+    pages = (Path(__file__).parents[1] / "docs" / page for page in ("api.md", "types.md"))
+    assert any(f"`{name}`" in page.read_text("utf-8") for page in pages)
     missing = []
     for item in public_callables(name):
         signature, text = inspect.signature(item), inspect.getdoc(item)

@@ -14,6 +14,7 @@ SCAN_FORMATS = {
     ".mat": "matlab",
 }
 COMPANION_SUFFIXES = {".hdr", ".rec", ".raw", ".zraw"}  # of files that are a part of another's scan
+DICOM_SUFFIXES = {".dcm", ".ima"}
 PICTURE_SUFFIXES = {".png", ".tif", ".tiff"}
 UNREAD_FORMATS = {".dat": "looks like Siemens raw data: convert it with siemens_to_ismrmrd and pass the .h5 file"}
 SCAN_SUFFIXES = SCAN_FORMATS.keys() | UNREAD_FORMATS.keys()
@@ -24,21 +25,32 @@ def suffix_of(path: Path) -> str:
     return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
 
 
-def _has_at(path: Path, offset: int, mark: bytes) -> bool:
+def first_bytes(path: Path) -> bytes:
+    """Enough to tell a file's format. What is no file, or may not be read, has none."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return b""
     with path.open("rb") as file:
-        return file.read(offset + len(mark))[offset:] == mark
+        return file.read(1024)
+
+
+def starts_as_safetensors(start: bytes) -> bool:
+    """Whether these are the first bytes of such a file: encoders and patch sets may have any name."""
+    return start[8:10] == b'{"'
+
+
+def starts_as_dicom(start: bytes) -> bool:
+    """Whether these are the first bytes of such a file, or of a DICOMDIR."""
+    return start[128:132] == b"DICM"
 
 
 def is_safetensors(path: Path) -> bool:
-    """Whether `path` is a safetensors file, by its first bytes: encoders and patch sets may have any name."""
-    return path.is_file() and os.access(path, os.R_OK) and _has_at(path, 8, b'{"')
+    """Whether `path` is a safetensors file."""
+    return starts_as_safetensors(first_bytes(path))
 
 
 def is_dicom(path: Path) -> bool:
-    """Whether a file is DICOM, by its suffix or, as scanners often give none, by its first bytes."""
-    if suffix_of(path) in (".dcm", ".ima"):
-        return True
-    return path.name != "DICOMDIR" and path.is_file() and os.access(path, os.R_OK) and _has_at(path, 128, b"DICM")
+    """Whether a file is a DICOM image, by its suffix or, as scanners often give none, by its first bytes."""
+    return suffix_of(path) in DICOM_SUFFIXES or (path.name != "DICOMDIR" and starts_as_dicom(first_bytes(path)))
 
 
 def has_scan_format(path: Path) -> bool:

@@ -42,7 +42,11 @@ def write_latex(
 ) -> None:
     """Write a floating table. `blocks` has named rows under each title, and the first needs no title."""
     lines = [r"\begin{table*}", r"\centering\footnotesize\setlength{\tabcolsep}{2.5pt}"]
-    lines += [rf"\caption{{{_escaped(caption)}}}", rf"\begin{{tabular}}{{l{'c' * (len(columns) - 1)}}}", r"\toprule"]
+    lines += [
+        rf"\caption{{{_escaped(caption)}}}\smallskip",
+        rf"\begin{{tabular}}{{l{'c' * (len(columns) - 1)}}}",
+        r"\toprule",
+    ]
     lines.append(_row(_escaped(heading).replace(" $", "$") for heading in columns))
     for title, rows in blocks.items():
         lines += [

@@ -13,9 +13,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from mrifeat._core.errors import require
-from mrifeat._core.kinds import has_scan_format, is_safetensors
+from mrifeat._core.kinds import DICOM_SUFFIXES, SCAN_SUFFIXES, starts_as_dicom, starts_as_safetensors, suffix_of
 from mrifeat._core.paths import PathLike, as_path
 from mrifeat._core.ranks import rank
 from mrifeat._core.writing import locked
@@ -25,11 +26,11 @@ _START = 1024  # bytes that tell a file's format
 _LARGEST_HEADER = 2**28  # bytes
 
 
-def _hdf5_kind(path: Path) -> str | None:
+def _hdf5_kind(stream: IO[bytes]) -> str | None:
     import h5py
 
     try:
-        with path.open("rb") as stream, h5py.File(stream) as file:
+        with h5py.File(stream) as file:
             if "mrifeat" in file.attrs:
                 return str(json.loads(file.attrs["mrifeat"])["format"])
             return "reconstruction" if list(file) == ["reconstruction"] else "scan"
@@ -41,14 +42,15 @@ def stored_kind(path: Path) -> str | None:
     """The kind of a scan or of a file that mrifeat stores, or None for any other file."""
     with path.open("rb") as file:
         start, kind = file.read(_START), None
-        if is_safetensors(path):
+        if starts_as_safetensors(start):
             header = start + file.read(min(int.from_bytes(start[:8], "little"), _LARGEST_HEADER))
             kind = (found := re.search(rb'"mrifeat":"\{\\"format\\": \\"([\w ]+)', header)) and found[1].decode()
-    if start.startswith(b"\x89HDF"):
-        kind = _hdf5_kind(path)
-    elif path.name == RECORD_NAME and b'"format_version"' in start:
-        kind = "run record"
-    return kind or ("scan" if has_scan_format(path) or path.name == "DICOMDIR" else None)
+        elif start.startswith(b"\x89HDF"):
+            kind = _hdf5_kind(file)
+        elif path.name == RECORD_NAME and b'"format_version"' in start:
+            kind = "run record"
+    is_scan = suffix_of(path) in SCAN_SUFFIXES | DICOM_SUFFIXES or starts_as_dicom(start)
+    return kind or ("scan" if is_scan else None)
 
 
 def _files_among(inputs: object) -> Iterator[Path]:

@@ -144,8 +144,9 @@ class Audit:
         """
         lines = [str(self.table(most=_SHOWN)), *["--csv lists every scan."] * (len(self.scans) > _SHOWN)]
         if between := self.separation:
+            sides = "from the reference" if self.has_reference else "between two halves"
             lines.append(
-                f"Distance {'from the reference' if self.has_reference else 'between two halves'}: {between.distance:.3f} "
+                f"Distance {sides}: {between.distance:.3f} "
                 f"(95% interval {between.interval[0]:.3f} to {between.interval[1]:.3f}; real against real stays "
                 f"under {between.floor:.3f}). Precision {between.precision:.2f}, recall {between.recall:.2f}."
             )

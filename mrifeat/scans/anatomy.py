@@ -15,7 +15,8 @@ LABEL_MAP = "a mask or a label map"
 COLOUR_PICTURE = "a colour picture"
 
 _LOCALISER = r"locali[sz]er|\w*scout\w*|survey|3 ?pl(ane)? loc"
-_MAP = r"e?adc|(col)?fa|(t[12]|r[12]|t2star|r2star|chi|b[01]|tb1|field) ?map\w*|phasediff|fmap"
+# FA before a number is a flip angle.
+_MAP = r"e?adc|(col)?fa(?! ?\d)|(t[12]|r[12]|t2star|r2star|chi|b[01]|tb1|field) ?map\w*|phasediff|fmap"
 # Whole words of an image's type or description, or the last word of a file's name.
 _WORDS = {
     _LOCALISER: "a localiser",

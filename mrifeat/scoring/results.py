@@ -165,8 +165,9 @@ class Scores:
         span = f"The range is {stated.low:g} to {stated.high:g}" if stated else f"Each target's range is {own_range}"
         offset = " and, where needed, an offset" if any(volume.offset is not None for volume in results) else ""
         fit = f"Each volume was fitted to its target by a factor{offset}" if self.judge.match_scale else None
-        count = f"{len({volume.subject for volume in results})} subject(s), of {len(self.volumes)} volume(s)"
-        return f"Mean ± SD over {count}, {region}. {span}. {fit or 'No scale was fitted'}."
+        counts = {"subject": len({volume.subject for volume in results}), "volume": len(self.volumes)}
+        subjects, volumes = (f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+        return f"Mean ± SD over {subjects} ({volumes}), {region}. {span}. {fit or 'No scale was fitted'}."
 
     def _summaries(self) -> list[Table]:
         columns, first = ["set", *self._headings()], next(iter(self.sets))

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from mrifeat._core.kinds import is_dicom
@@ -91,7 +92,7 @@ def _read_header(path: Path, shared: dict[str, anatomy.Tags]) -> list[Plane]:
     return []
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=4096)
 def _series(folder: Path, state: object) -> list[Series]:
     shared: dict[str, anatomy.Tags] = {}
     groups: dict[object, list[Plane]] = {}
@@ -112,7 +113,8 @@ def series_in(folder: Path) -> list[Series]:
 
 @lru_cache(maxsize=4096)
 def _first_plane(folder: Path, modified: int) -> Plane | None:
-    first = next((path for path in folder.iterdir() if not path.name.startswith(".") and is_dicom(path)), None)
+    some = islice(folder.iterdir(), _NEIGHBOURS)  # a large folder of other files is not searched to its end
+    first = next((path for path in some if not path.name.startswith(".") and is_dicom(path)), None)
     return next(iter(_read_header(first, {})), None) if first else None
 
 

@@ -28,6 +28,8 @@ _DOCUMENT = re.compile(
 
 
 def _reader(path: Path) -> str | None:
+    if suffix_of(path) in PICTURE_SUFFIXES:
+        return "pictures"
     return SCAN_FORMATS.get(suffix_of(path)) or ("dicom" if is_dicom(path) else None)
 
 
@@ -104,18 +106,19 @@ def _picture_files(path: Path) -> list[Path]:
     """The first of a stack stands for it, unless its folder does. Any other picture is only itself."""
     if path.is_dir():
         return _stacks(path)[0]
-    stacks = [] if scans_in(path.parent) == [path.parent] else _stacks(path.parent)
+    stacks = _stacks(path.parent)
+    if len(stacks) == 1 and scans_in(path.parent) == [path.parent]:
+        return [path]
     return next((stack for stack in stacks if stack[0] == path), [path])
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
     """Describe `path` with its format's reader."""
-    is_picture = path.is_dir() or suffix_of(path) in PICTURE_SUFFIXES
-    reader = "pictures" if is_picture else _reader(path)
+    reader = "pictures" if path.is_dir() else _reader(path)
     if reader is None:
         raise InputError(UNREAD_FORMATS.get(suffix_of(path), UNKNOWN))
     if reader == "hdf5":
         reader = import_module(f"{__package__}.hdf5").reader_for(path, options.key)
-    files = _picture_files(path) if is_picture else path
+    files = _picture_files(path) if reader == "pictures" else path
     source: Source = import_module(f"{__package__}.{reader}").open_source(files, options)
     return source

@@ -139,7 +139,7 @@ def test_each_acquired_image_once_and_nothing_else(tmp_path):
     ],
 )
 def test_what_is_no_anatomy_is_named_and_can_be_asked_for(tmp_path, tags, kind):
-    write_series(tmp_path, MAGNITUDE, 1, SeriesDescription="t1_mprage_sag")
+    write_series(tmp_path, MAGNITUDE, 1, SeriesDescription="t1_vibe_FA_15")
     write_series(tmp_path, MAGNITUDE, 2, **tags)
     found = find_scans(tmp_path)
     assert ([file.path.name for file in found.files], len(found.skipped)) == (["p1_1_0.dcm"], 1)
