@@ -26,7 +26,6 @@ from recon.training import train
 
 from harness import arguments, halves, record
 from judges import body_of, cases
-from peers import Lpips
 from reconstruction import Experiment
 
 KINDS = ("invented", "removed", "swapped", "tumour", "consistent")
@@ -128,10 +127,6 @@ def ssim_map(sigma: float, output: Tensor, target: Tensor) -> Tensor:
     return blur(1 - torch.from_numpy(similarity), sigma)
 
 
-def lpips_map(lpips: Lpips, output: Tensor, target: Tensor) -> Tensor:
-    return lpips.each(output, target, 1.0).view_as(target)
-
-
 def best_width(of: Callable[..., Tensor], tuning: list[Slice]) -> Map:
     maps = [partial(_in_tissue, partial(of, sigma)) for sigma in (1.0, 1.5, 2.0, 3.0, 4.0)]
     return max(maps, key=lambda own: np.sum(list(assess(own, tuning, KINDS[:2], 2).values())))
@@ -139,17 +134,12 @@ def best_width(of: Callable[..., Tensor], tuning: list[Slice]) -> Map:
 
 def compared(scans: str, acceleration: int, data: Path, runs: Path) -> dict[str, Any]:
     tuning, reporting = (outputs(scans, acceleration, data, runs, tuning=flag) for flag in (True, False))
-    lpips = Lpips().to(memory_format=torch.channels_last)
-    lpips.lpips.spatial = True
     maps = {
         "spots": mrifeat.FeatureDistance().spots,
         "smoothed difference": best_width(smoothed_difference, tuning),
         "ssim": best_width(ssim_map, tuning),
     }
-    results = {name: assess(of, reporting, KINDS, 4) for name, of in maps.items()}
-    if (scans, acceleration) == ("brain-2", 4):  # it costs more than all the others together
-        results["lpips"] = assess(partial(_in_tissue, partial(lpips_map, lpips)), reporting, KINDS[:4])
-    return results
+    return {name: assess(of, reporting, KINDS, 4) for name, of in maps.items()}
 
 
 if __name__ == "__main__":

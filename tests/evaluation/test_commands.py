@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from mrifeat import Estimate, Evaluation, Measured
-from mrifeat.evaluation import bench
+from mrifeat.evaluation import held_out
 
 from factories import phantom, write_scan
 
 
 @pytest.fixture(autouse=True)
 def short_instruments(monkeypatch):
-    monkeypatch.setattr(bench, "conv_decoder", partial(bench.conv_decoder, steps=3))
-    monkeypatch.setattr(bench, "loss_landscape", partial(bench.loss_landscape, points=3))
+    monkeypatch.setattr(held_out, "conv_decoder", partial(held_out.conv_decoder, steps=3))
+    monkeypatch.setattr(held_out, "loss_landscape", partial(held_out.loss_landscape, points=3))
 
 
 def test_evaluate_leaves_out_the_training_subjects(cli, run, root):
@@ -47,7 +47,7 @@ def test_compare_writes_its_report_and_picks_up_where_it_stopped(
     results = (tmp_path / "out/results.json").read_text()
     assert list(json.loads(results)["encoders"]) == ["unadapted", "closed-form", "finetune"]
 
-    monkeypatch.setattr(bench.HeldOut, "measure", lambda *_, **__: pytest.fail("measured again"))
+    monkeypatch.setattr(held_out.HeldOut, "measure", lambda *_, **__: pytest.fail("measured again"))
     assert "Training" not in cli(*arguments).out
     assert (tmp_path / "out/results.json").read_text() == results
     assert "steps was 2, now 3" in cli(*arguments, "--steps", 3).err
