@@ -10,6 +10,6 @@ trap 'rm -rf "$runs"' EXIT
 
 python -c 'import torch; print(torch.cuda.get_device_name())'
 timeout 150 pytest -m cuda
-timeout 240 python benchmarks/speed.py --data "$data" --device cuda --parts loss step embedding search
+timeout 240 python benchmarks/speed.py --data "$data" --device cuda --parts loss step embedding
 timeout 180 mrifeat adapt --anatomy brain --data "$data/brain" --config paper --device cuda --out "$runs"
 grep -E 'seconds_per_step|training_seconds' "$runs/run.json"

@@ -86,8 +86,8 @@ def grid_share(error: Tensor) -> float:
 
 
 @cache
-def perceptual_judges() -> dict[str, Lpips | Dists]:
-    return {"lpips": Lpips().to(memory_format=torch.channels_last), "dists": Dists()}
+def perceptual_judges(device: torch.device | str = "cpu") -> dict[str, Lpips | Dists]:
+    return {"lpips": Lpips().to(device, memory_format=torch.channels_last), "dists": Dists().to(device)}
 
 
 def _rows(networks: Sequence[Network], case: Case) -> Iterator[dict[str, float]]:

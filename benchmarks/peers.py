@@ -40,10 +40,11 @@ class Lpips(nn.Module):
         return self.each(prediction, target, data_range).mean()
 
 
-class Dists:
+class Dists(nn.Module):
     """DISTS on magnitudes, as a judge."""
 
     def __init__(self) -> None:
+        super().__init__()
         vgg, weights = torchvision.models.vgg16(), _vgg_weights()
         vgg.features.load_state_dict({name: weights[f"features.{name}"] for name in vgg.features.state_dict()})
         with patch("torchvision.models.vgg16", return_value=vgg):  # it would download the same weights

@@ -19,6 +19,7 @@ import torchvision
 from torch import Tensor
 
 import mrifeat
+from mrifeat._core.graphs import Replayed
 from mrifeat.adaptation.augment import draw_blends
 from mrifeat.adaptation.objective import contrastive_loss, cutmix, task_loss
 from mrifeat.adaptation.step import Step
@@ -40,6 +41,11 @@ def _backward(loss: torch.nn.Module, prediction: Tensor, target: Tensor) -> None
     loss(prediction.clone().requires_grad_(), target).backward()
 
 
+def _in_a_graph(loss: torch.nn.Module, prediction: Tensor, target: Tensor) -> Callable[[], Tensor]:
+    holder = torch.nn.ParameterList([prediction.clone()])
+    return partial(Replayed(lambda target: loss(holder[0], target), holder), target=target)
+
+
 def loss_memory(name: str) -> float:
     """The growth of peak resident memory, in megabytes, over one call on a batch of 8."""
     loss, pair = LOSSES[name](), torch.randn(2, 8, 320, 320, dtype=torch.complex64)
@@ -58,7 +64,9 @@ def loss(data: Path, device: torch.device) -> dict[str, Any]:
         calls = {f"{name}, complex": partial(_backward, losses[name], *pair) for name in ("dense", "encoder")}
         names = [name for name in losses if name != "lpips-vgg" or math.prod(shape) <= 320**2]
         calls |= {name: partial(_backward, losses[name], *pair.abs()) for name in names}
-        results["×".join(map(str, shape))] = race(calls, rounds=9, budget=2)
+        if device.type == "cuda":
+            calls |= {f"{name}, in a graph": _in_a_graph(losses[name], *pair.abs()) for name in names}
+        results["×".join(map(str, shape))] = race(calls, rounds=40, budget=2)
     if device.type == "cpu":
         names = ("dense", "lpips-alex")
         results["megabytes"] = {n: in_child(f"import speed; print(speed.loss_memory({n!r}))") for n in names}

@@ -4,14 +4,14 @@ Each network is trained from scratch on random crops, background included, of a 
 seed share their first weights and their crops. `search` tries the peer's weights and our ratios on the first half of
 `brain`'s val subjects, and the other parts report on subjects that it never saw.
 
-Needs `brain.npz`, `abdomen.npz` and `heart.npz` under --data.
+A GPU trains for longer than a CPU, on larger batches. Needs `brain.npz`, `abdomen.npz` and `heart.npz` under --data.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import piq
@@ -22,17 +22,30 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 import mrifeat
+from mrifeat._core.devices import sent
+from mrifeat._core.graphs import Replayed
 from mrifeat._core.storage import read_json, write_json
 
 from harness import arguments, race, record
 from judges import grid_share, perceptual_judges
-from peers import Lpips
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
-LPIPS_WEIGHTS = {"autoencoder": 1, "super-resolution": 0.1, "autoencoder-3d": 1}  # from `search`
-STEPS = {"autoencoder": 800, "super-resolution": 600, "autoencoder-3d": 200}
-BATCH, CROP, VOLUME_CROP, JUDGED_SIZE, JUDGED_SLICES = 4, 64, (16, 32, 32), 192, 20
+
+class Budget(NamedTuple):
+    """The crops in a batch, each task's steps, and the peer's weight for each task, from `search`."""
+
+    batch: int
+    steps: dict[str, int]
+    lpips_weights: dict[str, float]
+
+
+TASKS = ("autoencoder", "super-resolution", "autoencoder-3d")
+BUDGETS = {
+    "cpu": Budget(4, dict(zip(TASKS, (800, 600, 200), strict=True)), dict(zip(TASKS, (1, 0.1, 1), strict=True))),
+    "cuda": Budget(16, dict(zip(TASKS, (2000, 2000, 500), strict=True)), dict(zip(TASKS, (1, 0.1, 1), strict=True))),
+}
+CROP, VOLUME_CROP, JUDGED_SIZE, JUDGED_SLICES = 64, (16, 32, 32), 192, 20
 KL_WEIGHT = 1e-6
 _MEAN, _DEVIATION = 0.25, 0.25  # roughly those of the images
 SEEDS = (1, 2, 3)
@@ -88,9 +101,9 @@ class SuperResolution(nn.Module):
         return self.apply_to(images), 0.0
 
 
-def with_lpips(weight: float) -> Loss:
+def with_lpips(weight: float, device: torch.device) -> Loss:
     """L1 and LPIPS-VGG, in the precision and memory format that are fastest here. Volumes count in all three planes."""
-    lpips = Lpips().to(memory_format=torch.channels_last).lpips
+    lpips = perceptual_judges(device)["lpips"].lpips
 
     def loss(prediction: Tensor, target: Tensor) -> Tensor:
         pairs = [(prediction, target)]
@@ -103,13 +116,13 @@ def with_lpips(weight: float) -> Loss:
     return loss
 
 
-def loss_of(arm: str, spatial_dims: int, encoder: Path) -> Loss:
+def loss_of(arm: str, spatial_dims: int, encoder: Path, device: torch.device) -> Loss:
     """`l1`, `lpips-vgg WEIGHT`, `ours`, `ours RATIO`, or `encoder`, which is ours with that encoder."""
     name, *number = arm.split()
     if name == "l1":
         return nn.L1Loss()
     if name == "lpips-vgg":
-        return with_lpips(float(*number))
+        return with_lpips(float(*number), device)
     perceptual = mrifeat.PerceptualLoss(encoder if name == "encoder" else None, spatial_dims=spatial_dims)
     return mrifeat.Balanced(nn.L1Loss(), perceptual, **({"ratio": float(*number)} if number else {}))
 
@@ -122,13 +135,13 @@ def volumes(path: Path, split: str) -> list[Tensor]:
     return [torch.from_numpy(images[subjects == name]) / 255 for name in np.unique(subjects[stored["split"] == split])]
 
 
-def random_crops(sources: list[Tensor], shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
-    """`(BATCH, 1, *shape)`, from anywhere."""
+def random_crops(sources: list[Tensor], count: int, shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
+    """`(count, 1, *shape)`, from anywhere."""
     crops, sizes = [], (1, *shape)[-3:]
-    for volume in (sources[index] for index in rng.integers(len(sources), size=BATCH)):
+    for volume in (sources[index] for index in rng.integers(len(sources), size=count)):
         starts = [rng.integers(whole - size + 1) for whole, size in zip(volume.shape, sizes, strict=True)]
         crops.append(volume[*(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))])
-    return torch.stack(crops).view(BATCH, 1, *shape)
+    return torch.stack(crops).view(count, 1, *shape)
 
 
 @dataclass(frozen=True)
@@ -139,7 +152,16 @@ class Experiment:
     anatomy: str
     data: Path
     runs: Path
+    device: torch.device
     tuning: bool = False
+
+    @property
+    def budget(self) -> Budget:
+        return BUDGETS[self.device.type]
+
+    @property
+    def arms(self) -> list[str]:
+        return ["l1", f"lpips-vgg {self.budget.lpips_weights[self.task]}", "ours"]
 
     @property
     def spatial_dims(self) -> int:
@@ -156,26 +178,32 @@ class Experiment:
         else:
             slices = torch.cat(subjects)
             images = slices[((torch.arange(JUDGED_SLICES) + 0.5) * len(slices) / JUDGED_SLICES).long()]
-        return mrifeat.center_crop(images, (JUDGED_SIZE, JUDGED_SIZE))[:, None]
+        return mrifeat.center_crop(images, (JUDGED_SIZE, JUDGED_SIZE))[:, None].to(self.device)
 
     def _path(self, arm: str, seed: int, suffix: str) -> Path:
-        return self.runs / "synthesis" / f"{self.task} {self.anatomy} {arm} seed {seed}{suffix}"
+        return self.runs / f"synthesis-{self.device.type}" / f"{self.task} {self.anatomy} {arm} seed {seed}{suffix}"
 
     def network(self) -> nn.Module:
         network = SuperResolution() if self.task == "super-resolution" else Autoencoder(self.spatial_dims)
-        return network.to(memory_format=torch.channels_last if self.spatial_dims == 2 else torch.channels_last_3d)
+        memory_format = torch.channels_last if self.spatial_dims == 2 else torch.channels_last_3d
+        return network.to(self.device, memory_format=memory_format)
 
     def loss(self, arm: str) -> Loss:
-        return loss_of(arm, self.spatial_dims, self.runs / "brain")
+        return loss_of(arm, self.spatial_dims, self.runs / "brain", self.device)
 
     def train(self, network: nn.Module, loss: Loss, seed: int, steps: int) -> None:
         sources = volumes(self.data / f"{self.anatomy}.npz", "train")
         shape = (CROP, CROP) if self.spatial_dims == 2 else VOLUME_CROP
 
-        def loss_at(step: int) -> Tensor:
-            crops = random_crops(sources, shape, np.random.default_rng([seed, step]))
+        def loss_of_crops(crops: Tensor) -> Tensor:
             output, penalty = network(crops)
             return loss(output, crops) + penalty
+
+        replayed = Replayed(loss_of_crops, network)
+
+        def loss_at(step: int) -> Tensor:
+            crops = random_crops(sources, self.budget.batch, shape, np.random.default_rng([seed, step]))
+            return replayed(crops=sent(crops, self.device))
 
         optimizer = torch.optim.Adam(network.parameters(), network.rate, fused=True)
         mrifeat.train(network, optimizer, loss_at, steps=steps, warmup=0.1, max_gradient_norm=1.0)
@@ -186,7 +214,7 @@ class Experiment:
         with mrifeat.seeded(seed):  # the latents' noise too
             network = self.network()
             if not path.exists():
-                self.train(network, self.loss(arm), seed, STEPS[self.task])
+                self.train(network, self.loss(arm), seed, self.budget.steps[self.task])
                 path.parent.mkdir(parents=True, exist_ok=True)
                 save_file({name: tensor.contiguous() for name, tensor in network.state_dict().items()}, path)
         network.load_state_dict(load_file(path))
@@ -208,7 +236,7 @@ def judge(output: Tensor, truth: Tensor) -> dict[str, float]:
         output, truth = (volume[:, 0, ::4].flatten(0, 1)[:, None] for volume in (output, truth))
     rows = []
     for image, wanted in zip(output.split(1), truth.split(1), strict=True):
-        row = {name: judge.each(image, wanted, 1.0) for name, judge in perceptual_judges().items()}
+        row = {name: judge.each(image, wanted, 1.0) for name, judge in perceptual_judges(truth.device).items()}
         rows.append(row | {"psnr": piq.psnr(image, wanted), "haarpsi": piq.haarpsi(image, wanted)})
     means = {name: float(np.mean([float(row[name]) for row in rows])) for name in rows[0]}
     return means | {"grid": float(np.mean([grid_share(error) for error in (output - truth)[:, 0]]))}
@@ -220,51 +248,45 @@ def summary(experiment: Experiment, arms: list[str], seeds: tuple[int, ...]) -> 
     return {arm: {name: [round(run[name], 4) for run in runs] for name in runs[0]} for arm, runs in results.items()}
 
 
-def arms_of(task: str) -> list[str]:
-    return ["l1", f"lpips-vgg {LPIPS_WEIGHTS[task]}", "ours"]
-
-
-def search(data: Path, runs: Path) -> dict[str, Any]:
+def search(*where: Any) -> dict[str, Any]:
     """The peer's weight is that with the best DISTS, of those that cost less than 0.6 dB."""
-    weights = {"autoencoder": (0.1, 0.3, 1), "super-resolution": (0.03, 0.1, 0.3)}
+    weights = {"autoencoder": (0.1, 0.3, 1, 3), "super-resolution": (0.03, 0.1, 0.3)}
     arms = {
-        task: ["l1", *(f"lpips-vgg {weight}" for weight in own), "ours 1", "ours", "ours 10"]
-        for task, own in weights.items()
+        task: ["l1", *(f"lpips-vgg {weight}" for weight in tried), "ours 1", "ours 3", "ours 10", "ours 30"]
+        for task, tried in weights.items()
     }
-    return {task: summary(Experiment(task, "brain", data, runs, tuning=True), own, (0,)) for task, own in arms.items()}
+    return {task: summary(Experiment(task, "brain", *where, tuning=True), arms[task], (0,)) for task in arms}
 
 
-def compared(task: str, anatomies: tuple[str, ...], seeds: tuple[int, ...], data: Path, runs: Path) -> dict[str, Any]:
-    return {name: summary(Experiment(task, name, data, runs), arms_of(task), seeds) for name in anatomies}
+def compared(task: str, anatomies: tuple[str, ...], seeds: tuple[int, ...], *where: Any) -> dict[str, Any]:
+    experiments = [Experiment(task, anatomy, *where) for anatomy in anatomies]
+    return {experiment.anatomy: summary(experiment, experiment.arms, seeds) for experiment in experiments}
 
 
-def encoder(data: Path, runs: Path) -> dict[str, Any]:
+def encoder(*where: Any) -> dict[str, Any]:
     """The default encoder's own features beside the shipped ones. `features.py` makes that encoder."""
-    tasks = ("autoencoder", "super-resolution")
-    return {task: summary(Experiment(task, "brain", data, runs), ["ours", "encoder"], SEEDS) for task in tasks}
+    return {task: summary(Experiment(task, "brain", *where), ["ours", "encoder"], SEEDS) for task in TASKS[:2]}
 
 
-def ratio(data: Path, runs: Path) -> dict[str, Any]:
-    """Autoencoders under a larger share of the perceptual gradient."""
-    names = ("brain", "abdomen", "heart")
-    return {name: summary(Experiment("autoencoder", name, data, runs), ["ours 10"], SEEDS) for name in names}
-
-
-def seconds(data: Path, runs: Path) -> dict[str, Any]:
-    """For ten steps of training."""
+def seconds(*where: Any) -> dict[str, Any]:
+    """For both passes of a step, as a plain training loop takes them."""
     results = {}
-    for task in STEPS:
-        own = Experiment(task, "abdomen", data, runs)
-        results[task] = race({arm: partial(own.train, own.network(), own.loss(arm), 0, 10) for arm in arms_of(task)})
+    for task in TASKS:
+        experiment = Experiment(task, "abdomen", *where)
+        shape = (CROP, CROP) if experiment.spatial_dims == 2 else VOLUME_CROP
+        crops, network = torch.rand(experiment.budget.batch, 1, *shape, device=experiment.device), experiment.network()
+
+        def step(loss: Loss, crops: Tensor = crops, network: nn.Module = network) -> None:
+            loss(network(crops)[0], crops).backward()
+
+        results[task] = race({arm: partial(step, experiment.loss(arm)) for arm in experiment.arms}, rounds=20)
     return results
 
 
 if __name__ == "__main__":
-    parts = {"autoencoder": partial(compared, "autoencoder", ("brain", "abdomen", "heart"), SEEDS)}
-    parts["super-resolution"] = partial(compared, "super-resolution", ("brain",), SEEDS)
-    parts["super-resolution-others"] = partial(compared, "super-resolution", ("abdomen", "heart"), SEEDS[:1])
+    parts = {task: partial(compared, task, ("brain", "abdomen", "heart"), SEEDS) for task in TASKS[:2]}
     parts["autoencoder-3d"] = partial(compared, "autoencoder-3d", ("abdomen",), SEEDS[:1])
-    parts |= {part.__name__: part for part in (search, encoder, ratio, seconds)}
+    parts |= {part.__name__: part for part in (search, encoder, seconds)}
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
-        record("synthesis", {name: parts[name](args.data, args.runs)})
+        record("synthesis", {name: parts[name](args.data, args.runs, args.device)}, args.device)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mrifeat._core.choices import Head
-from mrifeat._core.devices import autocast, sent
+from mrifeat._core.devices import autocast
 from mrifeat.patches.corners import PATCH_SIZE
 
 N_FEATURES = 128
@@ -73,9 +73,10 @@ def _grid(features: Tensor, side: int) -> Tensor:
     if features.is_cpu:
         return nn.functional.adaptive_avg_pool2d(features, side)
     # CUDA has no deterministic gradient for that, and Apple's GPUs pool only by whole factors. This is the same.
-    weights = sent(
-        nn.functional.adaptive_avg_pool1d(torch.eye(features.shape[-1]), side), features.device, features.dtype
-    )
+    size = features.shape[-1]
+    pixels, cells = (torch.arange(count, device=features.device) for count in (size, side))
+    covers = ((pixels[:, None] + 1) * side > cells * size) & (pixels[:, None] * side < (cells + 1) * size)
+    weights = (covers / covers.sum(0)).to(features.dtype)
     return weights.T @ features @ weights
 
 

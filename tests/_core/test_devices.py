@@ -12,6 +12,7 @@ import mrifeat
 from mrifeat import Encoder, MemoryBank, PerceptualLoss, Selection, collect_patches, load_recipe
 from mrifeat._core import loop
 from mrifeat._core.devices import fast_dtype
+from mrifeat._core.graphs import Replayed
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
 from mrifeat.encoder.folding import Constant
@@ -69,6 +70,34 @@ def test_adapt_chooses_cuda(root, weights, tiny_config, tmp_path, precision):
     patches = images(4, 90)
     on_gpu = copy.deepcopy(encoder).cuda().embed(patches).cpu()
     assert (on_gpu * encoder.embed(patches)).sum(1).min() > 0.98
+
+
+@cuda
+@pytest.mark.parametrize("config", ["default", "layout", "paper"])
+def test_replayed_steps_are_the_plain_ones(root, weights, monkeypatch, config):
+    def adapted():
+        losses, recipe = [], load_recipe(config, batch_size=8, blends=2, steps=3, learning_rate=1e-4)
+        options = {"weights": weights, "precision": "float32", "progress": lambda *step: losses.append(step[-1])}
+        return mrifeat.adapt(root, config=recipe, **options).trunk.state_dict(), losses
+
+    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    replayed = adapted()
+    monkeypatch.setattr("mrifeat.adaptation.step.Replayed", lambda loss_of, _: loss_of)
+    torch.testing.assert_close(replayed, adapted(), atol=1e-3, rtol=1e-3)
+
+
+@cuda
+def test_a_balanced_loss_can_be_recorded_in_a_graph():
+    model, targets = torch.nn.Conv2d(1, 1, 3, padding=1).cuda(), images(4, 64).abs().view(2, 2, 1, 64, 64).cuda()
+    criterion = mrifeat.Balanced(torch.nn.L1Loss(), PerceptualLoss())
+    replayed = Replayed(lambda target: criterion(model(target), target), model)
+    for target in targets:
+        twin = copy.deepcopy(model)
+        twin.zero_grad()
+        (expected := criterion(twin(target), target)).backward()
+        torch.testing.assert_close(
+            (replayed(target=target), model.weight.grad), (expected, twin.weight.grad), atol=1e-4, rtol=1e-2
+        )
 
 
 @cuda
@@ -152,6 +181,23 @@ def test_the_check_fails_when_a_fault_is_put_back(monkeypatch):
 def test_apples_gpu_is_accepted_where_there_is_one(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     assert fast_dtype(mrifeat.choose_device("mps")) == torch.float32
+
+
+@cuda
+def test_commands_work_in_deterministic_mode(root, weights, tiny_config, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
+    try:
+        first, second = (mrifeat.adapt(root, config=tiny_config, weights=weights) for _ in range(2))
+        assert first.fingerprint() == second.fingerprint()
+        mrifeat.adapt(root, config="layout", steps=2, weights=weights)
+        mrifeat.evaluate(first, root, patches=64)
+        mrifeat.audit(root, encoder=first)
+        train([root], tmp_path / "recon", steps=3)
+        apply(tmp_path / "recon", [root], tmp_path / "out")
+        assert mrifeat.score(None, tmp_path / "out", root).overall("out")["nrmse"] < 0.5
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 @cuda

@@ -86,12 +86,12 @@ def test_scoring_leaves_batchnorm_and_training_leaves_the_anchor(patches):
     student = Encoder(recipe.architecture)
     step = Step(student, patches, recipe, torch.float32)
     view = student.prepare(patches[:4])
-    before = step.anchor(view)
+    before = step.objective.anchor(view)
     step(0).backward()
     torch.optim.SGD(student.parameters(), 0.1).step()
     assert student.trunk.bn1.num_batches_tracked == 2  # the clean view and the worst blend
     assert not torch.allclose(student.eval()(view), before, atol=1e-2)
-    assert torch.equal(step.anchor(view), before)
+    assert torch.equal(step.objective.anchor(view), before)
 
 
 def test_bfloat16_gives_float32s_gradient(patches, encoder):
