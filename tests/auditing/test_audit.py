@@ -55,7 +55,7 @@ def test_unusual_scans_are_flagged_and_mapped(found):
     assert {"noisy", "blurred"} <= flagged
     assert sum(name.startswith("stranger") for name in flagged) <= 1
     assert [finding.unusual for finding in found.scans] == sorted((own.unusual for own in found.scans), reverse=True)
-    row, column = np.unravel_index(found.where(by_name(found)["noisy"])[1].argmax(), (128, 128))
+    row, column = divmod(int(found.where(by_name(found)["noisy"])[1].argmax()), 128)
     assert (70 <= row < 110, 40 <= column < 90) == (True, True)
 
 

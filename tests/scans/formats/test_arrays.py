@@ -58,7 +58,8 @@ def test_every_format_gives_the_same_patches(tmp_path_factory, seed, height, wid
     folder, volume = tmp_path_factory.mktemp("formats"), phantom(2, (height, width), seed)
     last = volume.transpose(1, 2, 0)
     expected, _ = collect_patches(write_h5(folder / "a.h5", kspace=fft(volume).astype(np.complex64)))
-    files = [npy(folder, volume), npz(folder, volume), *(write(folder, last) for write in (mat, mat73, cfl, nii))]
+    files = [npy(folder, volume), npz(folder, volume), *(write(folder, last) for write in (mat, mat73, cfl))]
+    files.append(nii(folder, last[::-1].transpose(1, 0, 2)))  # its axes run to the left and to the front
     for file in files:
         patches, _ = collect_patches(file, Selection(options=ReadOptions(domain="image")))
         assert torch.equal(patches.positions, expected.positions)
