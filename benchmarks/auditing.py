@@ -52,6 +52,13 @@ def _spiked(volume: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.abs(volume + 0.05 * np.exp(2j * np.pi * waves))
 
 
+def _pulsing(volume: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Every n-th line of k-space is weaker, which makes n ghosts."""
+    factor, period = np.ones(volume.shape[2]), rng.integers(2, 7)
+    factor[period // 2 :: period] = 0.6
+    return _filtered(volume, np.where(np.abs(np.fft.fftfreq(len(factor), 1 / len(factor))) < 3, 1, factor))
+
+
 def _posed(volume: np.ndarray, rng: np.random.Generator, degrees: float = 10, pixels: float = 10) -> np.ndarray:
     turned = ndimage.rotate(volume, rng.uniform(-degrees, degrees), (1, 2), reshape=False, order=1)
     return ndimage.shift(turned, [0, *rng.uniform(-pixels, pixels, 2)], order=1)
@@ -65,6 +72,7 @@ ARTEFACTS: dict[str, Change] = {
     "aliasing": lambda volume, rng: _filtered(volume, line_masks(rng, [4], volume.shape[2])),
     "blur": lambda volume, rng: ndimage.gaussian_filter(volume, (0, 1, 1)),
     "contrast": lambda volume, rng: np.minimum(volume / 0.15, (1.3 - volume) / 1.15),  # tissues swap their order
+    "several ghosts": _pulsing,
 }
 COPIES: dict[str, Change] = {
     "other units": lambda volume, rng: 2 * volume - 1,

@@ -10,7 +10,7 @@ from mrifeat._core.devices import full_precision
 from mrifeat._core.errors import require
 from mrifeat._core.paths import PathLike
 from mrifeat.encoder.model import Encoder, as_encoder
-from mrifeat.images.filters import CELL
+from mrifeat.images.filters import CELL, blur
 from mrifeat.loss.dense import DenseFeatures
 from mrifeat.loss.layout import MIN_SIZE
 from mrifeat.loss.normalisation import gain_for, range_of
@@ -20,6 +20,7 @@ from mrifeat.loss.shipped import shipped_features
 _WINDOW = 22  # features along a side, which span about a patch
 _RIDGE = 5e-4  # of the mean variance, added to each: directions with less are not trusted
 _OFFSET = 1e-3
+_GHOST_DETAIL, _GHOST_FLOOR = 1.5, 0.2  # pixels; and the share of the mean power under which detail stays faint
 _DARK, _FAINT = 0.4, 0.02  # normalised levels: the background lies below the first, and its noise near the second
 
 
@@ -42,6 +43,20 @@ def _in_the_dark(image: Tensor) -> Tensor:
     return torch.cat([(both / _FAINT).log1p() / 10, 2 * both * is_dark], 1)
 
 
+def _ghosting(image: Tensor) -> Tensor:
+    """How well the image's detail repeats far away along a row or a column. No local feature can see that."""
+    detail = image - blur(image, _GHOST_DETAIL)
+    # At one local contrast, a few strong parallel edges do not pass for a ghost.
+    power = blur(detail.square(), 2 * _GHOST_DETAIL)
+    detail = (detail * (power + _GHOST_FLOOR * power.mean() + 1e-8).rsqrt())[0, 0]
+    peaks = []
+    for lines in (detail, detail.T):
+        size = lines.shape[1]
+        autocorrelation = torch.fft.irfft(torch.fft.rfft(lines).abs().square().mean(0), size) / size
+        peaks.append(autocorrelation[size // 8 : size // 2 + 1].max())
+    return torch.stack(peaks).max().clamp(min=0)
+
+
 class Describer:
     """Finds textures with an encoder's stem and first block, or with the shipped ones."""
 
@@ -57,7 +72,8 @@ class Describer:
             low, width = range_of(image, 1)
             image = (image - low) * gain_for(width)
             features = self.features(image).permute(0, 3, 1, 2)
-            maps = torch.cat([features, _roughness(features), _in_the_dark(image)], 1)
+            ghosting = _ghosting(image).expand_as(features[:, :1])
+            maps = torch.cat([features, _roughness(features), _in_the_dark(image), ghosting], 1)
             size = [min(side, length // 2) for length in maps.shape[2:]]
             means = nn.functional.avg_pool2d(maps, size, [max(length // 2, 1) for length in size])
         # The roots keep a few strong responses from deciding a distance.

@@ -59,6 +59,18 @@ def test_unusual_scans_are_flagged_and_mapped(found):
     assert (70 <= row < 110, 40 <= column < 90) == (True, True)
 
 
+@pytest.mark.parametrize(("shift", "axis"), [(48, 1), (21, 2)])
+def test_a_ghost_is_flagged_where_tissue_fills_the_image(tmp_path, shift, axis):
+    # A sum of two such fields has the local texture of one.
+    fields = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(11, 3, 96, 96)), (0, 0, 1, 1))
+    ghosted = (fields[10] + 0.2 * np.roll(fields[10], shift, axis)) / np.hypot(1, 0.2)
+    scans = {f"good/{seed}": fields[seed] for seed in range(10)} | {"new/clean": fields[10], "new/ghosted": ghosted}
+    for name, field in scans.items():
+        write_nifti(tmp_path / f"{name}.nii", 2 + field)
+    findings = by_name(audit(tmp_path / "new", tmp_path / "good"))
+    assert (findings["ghosted"].flagged, findings["clean"].flagged) == (True, False)
+
+
 def test_copies_and_rescans_are_matched_and_strangers_are_not(found):
     matched = {name: (own.nearest.stem, own.match) for name, own in by_name(found).items() if own.match}
     assert matched == {"copy": ("3", "copy"), "rescan": ("5", "same subject")}
