@@ -48,7 +48,9 @@ def audit(data: Path, runs: Path, device: torch.device) -> None:
             Path(name, folder).mkdir()
             for number, scan in enumerate(scans):
                 np.save(Path(name, folder, f"{number}.npy"), scan)
-        save_figure(mrifeat.audit(Path(name, "new"), Path(name, "good"), device=device).figure(), DOCS / "audit.png", "audit")
+        save_figure(
+            mrifeat.audit(Path(name, "new"), Path(name, "good"), device=device).figure(), DOCS / "audit.png", "audit"
+        )
 
 
 if __name__ == "__main__":

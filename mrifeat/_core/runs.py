@@ -6,6 +6,7 @@ import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,11 @@ class RunFolder:
     def finished(self) -> bool:
         """Whether this is a resumed run with nothing left to do."""
         return self.resume and self.result.exists() and not self.checkpoint.exists()
+
+    @cached_property
+    def _saved(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The checkpoint, read once for `start` and `restore`."""
+        return CHECKPOINT.load(self.checkpoint)
 
     def _earlier(self) -> list[dict[str, Any]]:
         """The descriptions in the folder's checkpoint and record, the latest first."""
@@ -139,7 +145,7 @@ class RunFolder:
             Those tensors, on the CPU, if this run resumes from a checkpoint, and otherwise none.
         """
         is_resuming = self.resume and self.checkpoint.exists()
-        return with_prefix(CHECKPOINT.load(self.checkpoint)[0], _START) if is_resuming else {}
+        return with_prefix(self._saved[0], _START) if is_resuming else {}
 
     def check_same(self, settings: dict[str, Any]) -> None:
         """Refuse to resume a run whose value of any of `settings` was different.
@@ -212,7 +218,8 @@ class RunFolder:
         """
         if not (self.resume and self.checkpoint.exists()):
             return None
-        tensors, description = CHECKPOINT.load(self.checkpoint)
+        tensors, description = self._saved
+        del vars(self)["_saved"]  # the file is about to change
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         weights, state = {}, optimizer.state_dict()
         for key, tensor in tensors.items():

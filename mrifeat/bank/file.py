@@ -247,6 +247,8 @@ def writing_bank(path: Path, encoder: Encoder, old: BankFile | None) -> Iterator
                 _upgrade(old, file, writer)
             if old:
                 old.handle.close()  # Windows replaces no open file
-            _describe(file, {"fingerprint": encoder.fingerprint(), "encoder": encoder.describe()})
+            _describe(
+                file, {"fingerprint": old.fingerprint if old else encoder.fingerprint(), "encoder": encoder.describe()}
+            )
             check()
             yield writer

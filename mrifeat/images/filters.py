@@ -10,21 +10,20 @@ PHASE_SIGMA = 6.0
 CELL = 4  # pixels along a side of one cell of a coarse map
 _CUT_OFF = 4  # sigmas. The far tail would be denormal numbers, which are slow.
 _MEDIAN_OF_NORMAL = 0.6745  # of its absolute value
-_BAND = 160  # rows of the smoothing matrix that are built at once
+_BAND = 48  # rows of the smoothing matrix that are applied at once. Wider bands multiply mostly zeros.
 
 
 def _bands(size: int, sigma: float, like: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """The smoothing matrix a band of rows at a time, each with the only columns that are not zero."""
-    position = torch.arange(size, device=like.device, dtype=like.dtype)
-    reach = math.ceil(_CUT_OFF * sigma)
+    n_rows, reach = _BAND if size > 2 * _BAND else size, min(math.ceil(_CUT_OFF * sigma), size)
+    position = torch.arange(-reach, n_rows + reach, device=like.device, dtype=like.dtype)
+    distance = ((position[reach : reach + n_rows, None] - position) / sigma).abs()
+    gaussian = torch.exp(-0.5 * distance.clamp(max=_CUT_OFF).square()) * (distance < _CUT_OFF)
     # A range over the size itself would make torch.compile start again for every size.
-    for band in range((size - 1) // _BAND + 1):
-        start = band * _BAND
-        rows = slice(start, start + _BAND)
-        columns = slice(max(start - reach, 0), start + _BAND + reach)
-        distance = ((position[rows, None] - position[columns]) / sigma).abs()
-        gaussian = torch.exp(-0.5 * distance.clamp(max=_CUT_OFF).square()) * (distance < _CUT_OFF)
-        yield columns, gaussian / gaussian.sum(1, keepdim=True)
+    for band in range((size - 1) // n_rows + 1):
+        start = band * n_rows
+        inside = gaussian[: size - start, max(reach - start, 0) : size - start + reach]
+        yield slice(max(start - reach, 0), start + n_rows + reach), inside / inside.sum(1, keepdim=True)
 
 
 def blur(images: Tensor, sigma: float) -> Tensor:

@@ -71,9 +71,10 @@ def _real(images: Tensor) -> Tensor:
 
 def similarity_map(first: Tensor, second: Tensor) -> Tensor:
     """SSIM in every 7×7 window that fits in real images `([N,] H, W)` whose range is 1."""
-    settings = {"win_size": _WINDOW, "data_range": 1, "channel_axis": 0 if first.ndim == 3 else None}
-    similarity, margin = structural_similarity(first.numpy(), second.numpy(), full=True, **settings)[1], _WINDOW // 2
-    return torch.from_numpy(similarity[..., margin:-margin, margin:-margin])
+    # As one tall image, which is far quicker than a call for each. No window that is kept spans two.
+    tall = (images.flatten(0, -2).numpy() for images in (first, second))
+    similarity, margin = structural_similarity(*tall, win_size=_WINDOW, data_range=1, full=True)[1], _WINDOW // 2
+    return torch.from_numpy(similarity).view(first.shape)[..., margin:-margin, margin:-margin]
 
 
 @cache
