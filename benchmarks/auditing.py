@@ -212,16 +212,16 @@ def sets(data: Path) -> dict[str, Any]:
         for order in (np.random.default_rng(draw).permutation(len(scans)) for draw in range(60)):
             first = [scans[order[n % (n_kinds or size)]] for n in range(size)]
             second = [plain[n] for n in order[size : 2 * size]]
-            ours = separation([own[0] for own in first], range(size), [own[0] for own in second], range(size))
-            fid = _frechet(*(np.concatenate([own[1] for own in side]) for side in (first, second)))
+            ours = separation([scan[0] for scan in first], range(size), [scan[0] for scan in second], range(size))
+            fid = _frechet(*(np.concatenate([scan[1] for scan in side]) for side in (first, second)))
             rows.append((ours.distance, fid, ours.distance > ours.floor))
         return np.array(rows)
 
     plain = list(map(described, clean))
     null = {size: distances(plain, size) for size in SIZES}
-    results = {"clean, mean": {size: own.mean(0).round(3).tolist() for size, own in null.items()}}
+    results = {"clean, mean": {size: rows.mean(0).round(3).tolist() for size, rows in null.items()}}
     for kind, change in [*ARTEFACTS.items(), ("three subjects repeated", None)]:
-        scans = [described((2 * own + change(own, rng)) / 3) for own in clean] if change else plain
+        scans = [described((2 * volume + change(volume, rng)) / 3) for volume in clean] if change else plain
         found = {size: distances(scans, size, None if change else 3) for size in SIZES}
         power = {size: (found[size] > np.quantile(null[size], 0.95, axis=0)).mean(0) for size in SIZES}
         fewest = [next((size for size in SIZES if power[size][column] >= 0.8), None) for column in range(2)]
@@ -237,7 +237,9 @@ def timed(folder: str) -> dict[str, float]:
 
 def scaling(data: Path) -> dict[str, Any]:
     """NIfTI volumes of 256×256 and about 30 slices, N against N."""
-    whole = [(1000 * own).short().numpy() for split in ("train", "val") for own in volumes(data / "abdomen.npz", split)]
+    whole = [
+        (1000 * volume).short().numpy() for split in ("train", "val") for volume in volumes(data / "abdomen.npz", split)
+    ]
     results, rng = {}, np.random.default_rng(0)
     for count in (100, 1000):
         with tempfile.TemporaryDirectory() as name:

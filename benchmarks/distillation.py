@@ -48,8 +48,8 @@ def _pairs(crops: Crops, step: int) -> Tensor:
     turn = torch.from_numpy(np.exp(1j * rng.normal(0, 0.2, (len(whole), 1, 1)) * (step % 4 == 0))).to(whole)
     error = damaged(whole, rng) * turn - whole
     error[1::2] = 0.3 * (error[1::2] + error[1::2].flip(2))  # some errors lie where the anatomy does not explain them
-    pair = [to_channels(own) for own in (whole + log_uniform(rng, 0.1, 1, len(whole)) * error, whole)]
-    pair = [magnitude(own) for own in pair] if step % 2 else pair
+    pair = [to_channels(image) for image in (whole + log_uniform(rng, 0.1, 1, len(whole)) * error, whole)]
+    pair = [magnitude(image) for image in pair] if step % 2 else pair
     return torch.cat([*map(Normalisation.of(pair[1], range_of(pair[1], 1)), pair)])
 
 
@@ -82,16 +82,21 @@ def _trainable(weight: Tensor, bias: Tensor, padding: int = 0) -> Callable[[Tens
 def distilled(teacher: Weights, crops: Crops) -> Weights:
     """The weights of a block of half the width, fitted on the square complex crops that `crops` draws."""
     start, outputs = _pruned(teacher, [_pairs(crops, step) for step in range(0, 16, 2)])
-    wide, changes = DenseFeatures.of_weights(teacher), nn.ParameterList(torch.zeros_like(own) for own in start.values())
+    wide, changes = (
+        DenseFeatures.of_weights(teacher),
+        nn.ParameterList(torch.zeros_like(tensor) for tensor in start.values()),
+    )
     basis = nn.Parameter(torch.eye(len(teacher["stem.bias"]))[:, outputs])
-    scales = [own.std() * (0.3 if name == "stem.weight" else 1) for name, own in start.items()]
+    scales = [tensor.std() * (0.3 if name == "stem.weight" else 1) for name, tensor in start.items()]
 
     def weights() -> Weights:
-        return {name: start[name] + scale * own for name, scale, own in zip(start, scales, changes, strict=True)}
+        return {name: start[name] + scale * change for name, scale, change in zip(start, scales, changes, strict=True)}
 
     def loss_at(step: int) -> Tensor:
         pairs, (q, r) = _pairs(crops, step), torch.linalg.qr(basis)
-        wanted, found = (_change(unit(own(pairs))) for own in (wide, DenseFeatures.of_weights(weights(), _trainable)))
+        wanted, found = (
+            _change(unit(network(pairs))) for network in (wide, DenseFeatures.of_weights(weights(), _trainable))
+        )
         misdirected = (found @ (q * r.diagonal().sign()).T - wanted).square().sum(3)
         misjudged = (found.norm(dim=3) - wanted.norm(dim=3)).square()
         size = wanted.square().sum((1, 2, 3))
@@ -99,4 +104,4 @@ def distilled(teacher: Weights, crops: Crops) -> Weights:
 
     learnt = nn.ParameterList([*changes, basis])
     train(learnt, torch.optim.Adam(learnt, RATE, fused=True), loss_at, steps=STEPS, warmup=0.05)
-    return {name: own.detach() for name, own in weights().items()}
+    return {name: tensor.detach() for name, tensor in weights().items()}

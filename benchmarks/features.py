@@ -55,16 +55,20 @@ def _summary(evaluation: Evaluation, first: str) -> dict[str, Any]:
     for name, measured in evaluation.encoders.items():
         runs.setdefault(name.partition("#")[0], []).append(measured.metrics)
     metrics = {
-        name: {key: Estimate.of(np.mean([run[key].values for run in own], 0)) for key in own[0]}
-        for name, own in runs.items()
+        name: {key: Estimate.of(np.mean([run[key].values for run in seeds], 0)) for key in seeds[0]}
+        for name, seeds in runs.items()
     }
     for other in [name for name in metrics if name != first]:
-        metrics[f"{first} − {other}"] = {key: own - metrics[other][key] for key, own in metrics[first].items()}
+        metrics[f"{first} − {other}"] = {
+            key: estimate - metrics[other][key] for key, estimate in metrics[first].items()
+        }
     metrics["references"] = evaluation.references.metrics
-    cells: dict[str, Any] = {name: {key: f"{own:.3f}" for key, own in row.items()} for name, row in metrics.items()}
-    for name, own in runs.items():
-        for key in own[0].keys() & {"precision_clean", "organ_precision"}:
-            cells[name]["by_seed"] = [round(run[key].mean, 3) for run in own]
+    cells: dict[str, Any] = {
+        name: {key: f"{estimate:.3f}" for key, estimate in row.items()} for name, row in metrics.items()
+    }
+    for name, seeds in runs.items():
+        for key in seeds[0].keys() & {"precision_clean", "organ_precision"}:
+            cells[name]["by_seed"] = [round(run[key].mean, 3) for run in seeds]
     return cells
 
 

@@ -39,7 +39,7 @@ def reconstructed(volume: Tensor, method: str, rng: np.random.Generator) -> Tens
         ahead = torch.fft.ifft(torch.where(mask, measured, torch.fft.fft(ahead))).roll(shift, (1, 2))
         parts = (wavelet(part.numpy()) for part in (ahead.real, ahead.imag))
         sparse = (wavelet.H(part - part.clip(-_THRESHOLD, _THRESHOLD)) for part in parts)
-        image = torch.complex(*map(torch.from_numpy, sparse)).roll([-own for own in shift], (1, 2))
+        image = torch.complex(*map(torch.from_numpy, sparse)).roll([-pixels for pixels in shift], (1, 2))
     return image.abs()
 
 
@@ -49,7 +49,9 @@ def pairs(name: str, method: str, data: Path, runs: Path) -> list[tuple[Tensor, 
     whole = {"tuning": whole[:25], "brain": whole[25:]}.get(name) or whole + volumes(data / f"{name}.npz", "train")
     targets = [volume[max(len(volume) - _SLICES, 0) // 2 :][:_SLICES] for volume in whole]
     if not (path := runs / f"flags-{name}-{method}.safetensors").exists():
-        save_file({str(n): reconstructed(own, method, np.random.default_rng(n)) for n, own in enumerate(targets)}, path)
+        save_file(
+            {str(n): reconstructed(volume, method, np.random.default_rng(n)) for n, volume in enumerate(targets)}, path
+        )
     stored = load_file(path)
     return [(stored[str(number)], target) for number, target in enumerate(targets)]
 
@@ -63,10 +65,10 @@ def peaks(output: Tensor, target: Tensor) -> list[list[Spot]]:
 
 def assess(judged: list[tuple[Tensor, Tensor]]) -> dict[str, float]:
     unchanged, rng = [peaks(*pair) for pair in judged], np.random.default_rng(0)
-    every, alarms, found, sides = [own for volume in unchanged for own in volume], [], [], []
-    for (output, target), own in zip(judged, unchanged, strict=True):
+    every, alarms, found, sides = [found_in_slice for volume in unchanged for found_in_slice in volume], [], [], []
+    for (output, target), volume_peaks in zip(judged, unchanged, strict=True):
         limit = usual_limit(every, len(target))
-        alarms.append(max(spot.score for slice_peaks in own for spot in slice_peaks) > limit)
+        alarms.append(max(spot.score for slice_peaks in volume_peaks for spot in slice_peaks) > limit)
         for kind, index in zip(("invented", "removed") * 2, rng.integers(len(target), size=4), strict=True):
             plain = Slice(output[index], target[index], None, torch.ones(0))
             first, second, lesion = changed(plain, plain, kind, rng)
@@ -86,8 +88,8 @@ def on_set(name: str, data: Path, runs: Path) -> dict[str, Any]:
 def rescans(data: Path, runs: Path) -> dict[str, Any]:
     """Real repeats, each slice as a volume."""
     images = torch.from_numpy(np.load(data / "repeats.npz")["image"].astype(np.float32))
-    every = [peaks(own[1:2], own[:1])[0] for own in images]
-    return {"slices": len(every), "flagged": sum(own[0].score > usual_limit(every, 1) for own in every)}
+    every = [peaks(repeats[1:2], repeats[:1])[0] for repeats in images]
+    return {"slices": len(every), "flagged": sum(spots[0].score > usual_limit(every, 1) for spots in every)}
 
 
 if __name__ == "__main__":

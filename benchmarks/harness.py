@@ -46,7 +46,7 @@ def race(calls: Mapping[str, Callable[[], object]], *, rounds: int = 5, budget: 
                 if torch.cuda.is_available():
                     torch.cuda.synchronize()
                 times[name].append(time.perf_counter() - started)
-    return {name: statistics.median(own[1:]) for name, own in times.items()}
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 
 
 def peak_megabytes() -> float:

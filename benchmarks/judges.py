@@ -98,7 +98,7 @@ def _rows(networks: Sequence[Network], case: Case) -> Iterator[dict[str, float]]
     seen, twin, peak = torch.where(body, images, case.twin)[:, *box], case.twin[box], float(case.twin.max())
     distances = {name: judge.each(seen, twin, peak).tolist() for name, judge in perceptual_judges().items()}
     for number, (network, image) in enumerate(zip(networks, images, strict=True)):
-        row = mrifeat.image_metrics(seen[number], twin) | {name: own[number] for name, own in distances.items()}
+        row = mrifeat.image_metrics(seen[number], twin) | {name: values[number] for name, values in distances.items()}
         row["haarpsi"] = float(piq.haarpsi(*((x / peak).clamp(0, 1)[None, None] for x in (seen[number], twin))))
         row["lesion"], row["grid"] = _kept_contrast(network, case, image), grid_share(image - case.twin)
         if case.tumour is not None:

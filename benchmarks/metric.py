@@ -84,8 +84,8 @@ def pairs(data: Path, runs: Path) -> dict[str, Any]:
     """The share of the pairs on which four other metrics agree that each metric puts in their order."""
     distances = {"ours": FeatureDistance(), "ssim": peers()["ssim"]}
     return {
-        label: {name: agreement(own, data, runs, name) for name in TUNING + REPORTING}
-        for label, own in distances.items()
+        label: {name: agreement(distance, data, runs, name) for name in TUNING + REPORTING}
+        for label, distance in distances.items()
     }
 
 
@@ -99,8 +99,8 @@ def people(make: Callable[[], dict[str, Distance]], data: Path, runs: Path) -> d
     for name, distance in make().items():
         values = np.stack(
             [
-                distance(own[:, None], wanted.expand_as(own)[:, None]).flatten()
-                for own, wanted in zip(images, references, strict=True)
+                distance(denoised[:, None], wanted.expand_as(denoised)[:, None]).flatten()
+                for denoised, wanted in zip(images, references, strict=True)
             ]
         )
         results[name] = {

@@ -12,10 +12,10 @@ def organs(data: Path, runs: Path, name: str) -> tuple[Path, Path]:
     if not outlines.exists():
         stored = dict(np.load(data / f"{name}.npz"))
         for subject in np.unique(stored["subject"]):
-            own = stored["subject"] == subject
-            split = stored["split"][own][0]
+            rows = stored["subject"] == subject
+            split = stored["split"][rows][0]
             for key, folder in {"image": scans / split, **({"organ": outlines} if split == "val" else {})}.items():
                 folder.mkdir(parents=True, exist_ok=True)
-                volume = nibabel.Nifti1Image(stored[key][own].T, np.diag([-1, -1, 8, 1]))
+                volume = nibabel.Nifti1Image(stored[key][rows].T, np.diag([-1, -1, 8, 1]))
                 nibabel.save(volume, folder / f"sub-{subject}.nii")
     return scans, outlines

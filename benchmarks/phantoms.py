@@ -77,8 +77,10 @@ def _tags(rng: np.random.Generator, size: int) -> np.ndarray:
     angle = rng.choice([0, np.pi / 2, np.pi / 4, rng.uniform(0, np.pi)])
     period = rng.choice([2 * 8 ** rng.random(), rng.integers(2, 7)])
     first, second = (
-        np.cos(2 * np.pi * (rows * np.cos(own) + columns * np.sin(own)) / period + rng.uniform(0, 2 * np.pi))
-        for own in (angle, angle + np.pi / 2)
+        np.cos(
+            2 * np.pi * (rows * np.cos(direction) + columns * np.sin(direction)) / period + rng.uniform(0, 2 * np.pi)
+        )
+        for direction in (angle, angle + np.pi / 2)
     )
     patterns = [first, (1 + first) * (1 + second) / 2 - 1, first * second, np.sign(first * second), np.sign(first)]
     return 1 - rng.uniform(0.1, 1) * (1 - patterns[rng.integers(len(patterns))]) / 2

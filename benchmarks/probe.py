@@ -83,10 +83,10 @@ def contrast(encoder: Encoder, data: Path, *, shortcut: bool) -> tuple[Labelled,
     rng, sides = np.random.default_rng(1), []
     for split in ("val", "train"):  # only the train subjects have each contrast twice, as a target needs
         selection = Selection(split=split, each_file=True, patches_per_slice=40)
-        own, _ = mrifeat.collect_patches(data / "brain-contrasts", selection)
-        labels = np.array([origin.acquisition for origin in own.origins])
+        patches, _ = mrifeat.collect_patches(data / "brain-contrasts", selection)
+        labels = np.array([origin.acquisition for origin in patches.origins])
         chance = 0.5 if split == "train" else np.where(labels == "AXT1", 0.95, 0.05)
-        sides.append(_labelled(encoder, own, labels, shortcut & (rng.random(len(labels)) < chance), _noisy))
+        sides.append(_labelled(encoder, patches, labels, shortcut & (rng.random(len(labels)) < chance), _noisy))
     return sides[0], sides[1]
 
 
@@ -120,7 +120,7 @@ def unfamiliar(encoder: Encoder, data: Path) -> dict[str, str]:
         name: [region.is_outside(encoder.embed(mrifeat.collect_patches(scan)[0]).cpu().numpy()) for scan in scans]
         for name, scans in groups.items()
     }
-    return {name: f"{sum(own)} of {len(own)}" for name, own in flagged.items()}
+    return {name: f"{sum(flags)} of {len(flags)}" for name, flags in flagged.items()}
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def trials(data: Path, name: str) -> tuple[list[str], Tensor, Tensor]:
     chosen = images[((np.arange(_SLICES) + 0.55) * len(images) / _SLICES).astype(int)] / 255
     references, rng = center_crop(chosen, (_SIZE, _SIZE)), np.random.default_rng(0)
     copies = [degraded(image, references[index - 1], rng) for index, image in enumerate(references)]
-    stacked = torch.from_numpy(np.array([list(own.values()) for own in copies])).float().clamp(0, 1)
+    stacked = torch.from_numpy(np.array([list(by_kind.values()) for by_kind in copies])).float().clamp(0, 1)
     return list(copies[0]), torch.from_numpy(references).float()[:, None, None], stacked[:, :, None]
 
 
@@ -65,20 +65,23 @@ def trials(data: Path, name: str) -> tuple[list[str], Tensor, Tensor]:
 def measured(distance: Distance, references: Tensor, copies: Tensor) -> Tensor:
     """`(slices, artefacts)`."""
     return torch.stack(
-        [distance(own, wanted.expand_as(own)).flatten() for wanted, own in zip(references, copies, strict=True)]
+        [
+            distance(images, wanted.expand_as(images)).flatten()
+            for wanted, images in zip(references, copies, strict=True)
+        ]
     )
 
 
 def peers() -> dict[str, Distance]:
     """The four judges, and SSIM."""
     networks = {
-        name: lambda own, wanted, judge=judge: judge.each(own, wanted[:1], 1.0)
+        name: lambda images, wanted, judge=judge: judge.each(images, wanted[:1], 1.0)
         for name, judge in perceptual_judges().items()
     }
     return networks | {
-        "haarpsi": lambda own, wanted: -piq.haarpsi(own, wanted, reduction="none"),
-        "vif": lambda own, wanted: -piq.vif_p(own, wanted, reduction="none"),
-        "ssim": lambda own, wanted: -piq.ssim(own, wanted, reduction="none", downsample=False),
+        "haarpsi": lambda images, wanted: -piq.haarpsi(images, wanted, reduction="none"),
+        "vif": lambda images, wanted: -piq.vif_p(images, wanted, reduction="none"),
+        "ssim": lambda images, wanted: -piq.ssim(images, wanted, reduction="none", downsample=False),
     }
 
 
@@ -91,7 +94,7 @@ def unanimous(data: Path, runs: Path, name: str) -> Tensor:
     path = runs / f"judged-{name}.safetensors"
     if not path.exists():
         judges, (_, *images) = peers(), trials(data, name)
-        save_file({own: measured(judges[own], *images) for own in ("lpips", "dists", "haarpsi", "vif")}, path)
+        save_file({judge: measured(judges[judge], *images) for judge in ("lpips", "dists", "haarpsi", "vif")}, path)
     return torch.stack([_prefers(values) for values in load_file(path).values()]).all(0)
 
 

@@ -124,7 +124,7 @@ def summary(results: dict[Arm, dict[str, list[float]]]) -> dict[str, Any]:
 
     rows: dict[str, Any] = {}
     for term, seeds in by_term.items():
-        rows[term] = {name: round(own.mean, 5) for name, own in estimates(term, seeds).items()}
+        rows[term] = {name: round(estimate.mean, 5) for name, estimate in estimates(term, seeds).items()}
         rows[term]["lpips_by_seed"] = [round(float(np.mean(run["lpips"])), 5) for run in seeds.values()]
     pairs = [(term, "plain") for term in by_term] + [("encoder", "ours")] * ("encoder" in by_term)
     for a, b in dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]):
@@ -151,6 +151,6 @@ PARTS = {
 if __name__ == "__main__":
     args = arguments(__doc__, parts=list(PARTS))
     for name in args.parts:
-        scans, own = PARTS[name]
+        scans, compared = PARTS[name]
         experiment = Experiment(scans, args.data, args.runs, tuning=name == "search")
-        record("reconstruction", {name: summary(experiment.results(own))})
+        record("reconstruction", {name: summary(experiment.results(compared))})

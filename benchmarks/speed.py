@@ -91,7 +91,7 @@ def volumes(data: Path, device: torch.device) -> dict[str, Any]:
     losses, results = {"ours": mrifeat.PerceptualLoss(spatial_dims=3), "monai": peer.to(device)}, {}
     for shape in ((64, 64, 64), (128, 128, 48)):
         pair = torch.rand(2, 1, 1, *shape, device=device)
-        results["×".join(map(str, shape))] = race({n: partial(_backward, own, *pair) for n, own in losses.items()})
+        results["×".join(map(str, shape))] = race({n: partial(_backward, loss, *pair) for n, loss in losses.items()})
     return results | {"megabytes at 256³": in_child("import speed; print(speed.volume_memory())")}
 
 

@@ -58,49 +58,49 @@ def outputs(scans: str, acceleration: int, data: Path, runs: Path, *, tuning: bo
     return [Slice(*row) for row in torch.load(path)]
 
 
-def _disc(own: Slice, diameter: float, rng: np.random.Generator) -> Tensor:
+def _disc(case: Slice, diameter: float, rng: np.random.Generator) -> Tensor:
     """A disc with a soft edge, anywhere in tissue that is at least 8 pixels from the skin."""
-    level = blur(own.target, 2)
-    inside = ndimage.binary_erosion(body_of(own.target), iterations=8) & (level > 0.15 * level.max()).numpy()
+    level = blur(case.target, 2)
+    inside = ndimage.binary_erosion(body_of(case.target), iterations=8) & (level > 0.15 * level.max()).numpy()
     row, column = rng.choice(np.argwhere(inside))
     rows, columns = torch.arange(len(level))[:, None] - row, torch.arange(level.shape[1]) - column
     return (diameter / 2 + 0.5 - torch.hypot(rows.float(), columns.float())).clamp(0, 1)
 
 
-def changed(own: Slice, other: Slice, kind: str, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor] | None:
+def changed(case: Slice, other: Slice, kind: str, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor] | None:
     """The output, the target, and the region of one change."""
-    output, target = own.output, own.target
+    output, target = case.output, case.target
     if kind == "tumour":
-        if own.tumour is None:
+        if case.tumour is None:
             return None
         # Half of the tumour takes the level of the tissue around it.
-        half = own.tumour & (torch.arange(target.shape[1]) > own.tumour.nonzero()[:, 1].median())
-        around = blur(output * ~own.tumour, 10) / blur((~own.tumour).float(), 10).clamp(min=1e-6)
+        half = case.tumour & (torch.arange(target.shape[1]) > case.tumour.nonzero()[:, 1].median())
+        around = blur(output * ~case.tumour, 10) / blur((~case.tumour).float(), 10).clamp(min=1e-6)
         return torch.lerp(output, around, blur(half.float(), 0.7)), target, half
     if kind == "swapped":
-        disc, donor = blur(_disc(own, 20, rng), 1.5), blur(_disc(other, 20, rng), 1.5)
+        disc, donor = blur(_disc(case, 20, rng), 1.5), blur(_disc(other, 20, rng), 1.5)
         shift = [
             int(ours - theirs)
             for ours, theirs in zip(*map(ndimage.center_of_mass, (disc.numpy(), donor.numpy())), strict=True)
         ]
         foreign = other.output.roll(shift, (0, 1))
         return torch.lerp(output, foreign * (disc * output).sum() / (disc * foreign).sum(), disc), target, disc > 0.5
-    disc = _disc(own, rng.uniform(3, 12), rng)
+    disc = _disc(case, rng.uniform(3, 12), rng)
     lesion = rng.choice([-1, 1]) * CONTRAST * disc * (disc * target).sum() / disc.sum()
     if kind == "consistent":  # only the part that the measured data cannot contradict
-        lesion = mrifeat.to_image(mrifeat.to_kspace(lesion) * ~own.sampled).real
+        lesion = mrifeat.to_image(mrifeat.to_kspace(lesion) * ~case.sampled).real
     return (output, target + lesion, disc > 0) if kind == "removed" else (output + lesion, target, disc > 0)
 
 
 def trials(slices: list[Slice], kind: str, repeats: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    for repeat, (number, own) in product(range(repeats), enumerate(slices)):
-        if trial := changed(own, slices[number - 1], kind, np.random.default_rng([KINDS.index(kind), repeat, number])):
+    for repeat, (number, case) in product(range(repeats), enumerate(slices)):
+        if trial := changed(case, slices[number - 1], kind, np.random.default_rng([KINDS.index(kind), repeat, number])):
             yield trial
 
 
 def assess(of: Map, slices: list[Slice], kinds: tuple[str, ...], repeats: int = 1) -> dict[str, list[float]]:
     """For each kind, the share of hits and the AUC."""
-    unchanged, results = [float(of(own.output, own.target).max()) for own in slices], {}
+    unchanged, results = [float(of(case.output, case.target).max()) for case in slices], {}
     for kind in kinds:
         hits, peaks = [], []
         for output, target, region in trials(slices, kind, 1 if kind == "tumour" else repeats):
@@ -129,7 +129,7 @@ def ssim_map(sigma: float, output: Tensor, target: Tensor) -> Tensor:
 
 def best_width(of: Callable[..., Tensor], tuning: list[Slice]) -> Map:
     maps = [partial(_in_tissue, partial(of, sigma)) for sigma in (1.0, 1.5, 2.0, 3.0, 4.0)]
-    return max(maps, key=lambda own: np.sum(list(assess(own, tuning, KINDS[:2], 2).values())))
+    return max(maps, key=lambda candidate: np.sum(list(assess(candidate, tuning, KINDS[:2], 2).values())))
 
 
 def compared(scans: str, acceleration: int, data: Path, runs: Path) -> dict[str, Any]:

@@ -33,8 +33,8 @@ def enlarged(images: Tensor, count: int, seed: int) -> Iterator[Tensor]:
 
 def write_set(folder: Path, images: Tensor, count: int) -> None:
     """`count` single-coil subjects of one slice in `scans`, a tenth (at least 4) in `others`, and `scans`' `images`."""
-    for name, own in (("scans", count), ("others", max(count // 10, 4))):
-        for number, image in enumerate(enlarged(images, own, seed=own)):
+    for name, n_files in (("scans", count), ("others", max(count // 10, 4))):
+        for number, image in enumerate(enlarged(images, n_files, seed=n_files)):
             contents = {name: {"kspace": to_kspace(image), "reconstruction_esc": image.abs()}}
             if name == "scans":
                 contents["images"] = {"reconstruction": image.abs().roll(1, 1)}

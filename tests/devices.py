@@ -20,12 +20,12 @@ class Accelerator(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
         options = options or {}
-        tensors = [own for own in tree_leaves((arguments, options)) if isinstance(own, torch.Tensor)]
-        on_host = [own for own in tensors if own.is_cpu and own.ndim]
+        tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, torch.Tensor)]
+        on_host = [tensor for tensor in tensors if tensor.is_cpu and tensor.ndim]
         if function is aten._to_copy.default and on_host:
             if str(options.get("device")) == "meta" and not options.get("non_blocking"):
                 self.waits.append("a blocking upload")
-        elif any(own.is_meta for own in tensors):
+        elif any(tensor.is_meta for tensor in tensors):
             if function is aten._local_scalar_dense.default or str(options.get("device")) == "cpu":
                 self.waits.append(f"{function} reads a value back")
             elif on_host and (function is aten.copy_.default or function in _INDEXING) and arguments[0].is_meta:

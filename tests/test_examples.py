@@ -42,7 +42,9 @@ def test_each_example_lowers_its_loss(name, run, monkeypatch, capsys, tmp_path):
         # With the same values and none of the perceptual gradient, training must go otherwise.
         forward = PerceptualLoss.forward
         monkeypatch.setattr(
-            PerceptualLoss, "forward", wraps(forward)(lambda own, p, *a, **k: forward(own, p.detach() + 0 * p, *a, **k))
+            PerceptualLoss,
+            "forward",
+            wraps(forward)(lambda self, p, *a, **k: forward(self, p.detach() + 0 * p, *a, **k)),
         )
         assert losses()[-1] != pytest.approx(values[-1], rel=0.01)
 

@@ -35,8 +35,8 @@ def test_imports_point_one_way():
     for position, folder in enumerate(PIPELINE):
         allowed = {f"mrifeat.{earlier}" for earlier in PIPELINE[: position + 1]}
         for path in (PACKAGE / folder).rglob("*.py"):
-            own = [name for name in imported(path) if name.startswith(("mrifeat", "recon", "."))]
-            assert {".".join(name.split(".")[:2]) for name in own} <= allowed, path
+            ours = [name for name in imported(path) if name.startswith(("mrifeat", "recon", "."))]
+            assert {".".join(name.split(".")[:2]) for name in ours} <= allowed, path
 
 
 def test_recon_uses_only_public_names():
@@ -74,7 +74,9 @@ def test_public_names_are_listed_and_say_what_they_take_and_give(name):
     for item in public_callables(name):
         signature, text = inspect.signature(item), inspect.getdoc(item)
         parameters = [parameter for parameter in signature.parameters if parameter != "self" and parameter[0] != "_"]
-        missing += [f"{item.__name__}({own})" for own in parameters if not re.search(rf"^ +{own}: ", text, re.M)]
+        missing += [
+            f"{item.__name__}({argument})" for argument in parameters if not re.search(rf"^ +{argument}: ", text, re.M)
+        ]
         if not inspect.isclass(item) and signature.return_annotation not in (None, NoReturn):
             missing += [] if re.search("^(Returns|Yields):", text, re.M) else [f"{item.__name__}'s result"]
     assert not missing

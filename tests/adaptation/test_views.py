@@ -32,7 +32,7 @@ def test_a_view_is_of_the_same_place_in_its_own_or_an_adjacent_slice(files, expe
     candidates = candidates / candidates.abs().amax((1, 2), keepdim=True)
     errors = np.array(
         [
-            [relative_error(view, own) for own in candidates]
+            [relative_error(view, candidate) for candidate in candidates]
             for view in Views(patches)(patches.positions, np.random.default_rng(0))
         ]
     )
@@ -46,7 +46,7 @@ def test_views_follow_the_seed_at_any_scale_and_keep_the_centre(seed, exponent):
     slices[1, 42:48, 52:58] = 1j
     origins = Origin("s", "a", 0), Origin("s", "b", 0)
     first, second = (
-        Views(own := patch_set(scale * slices, origins))(own.positions, np.random.default_rng(seed))
+        Views(scaled := patch_set(scale * slices, origins))(scaled.positions, np.random.default_rng(seed))
         for scale in (1, 10.0**exponent)
     )
     assert relative_error(second, first) < 0.01

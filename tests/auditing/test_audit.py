@@ -54,7 +54,9 @@ def test_unusual_scans_are_flagged_and_mapped(found):
     flagged = {name for name, finding in by_name(found).items() if finding.flagged}
     assert {"noisy", "blurred"} <= flagged
     assert sum(name.startswith("stranger") for name in flagged) <= 1
-    assert [finding.unusual for finding in found.scans] == sorted((own.unusual for own in found.scans), reverse=True)
+    assert [finding.unusual for finding in found.scans] == sorted(
+        (finding.unusual for finding in found.scans), reverse=True
+    )
     row, column = divmod(int(found.where(by_name(found)["noisy"])[1].argmax()), 128)
     assert (70 <= row < 110, 40 <= column < 90) == (True, True)
 
@@ -72,7 +74,7 @@ def test_a_ghost_is_flagged_where_tissue_fills_the_image(tmp_path, shift, axis):
 
 
 def test_copies_and_rescans_are_matched_and_strangers_are_not(found):
-    matched = {name: (own.nearest.stem, own.match) for name, own in by_name(found).items() if own.match}
+    matched = {name: (finding.nearest.stem, finding.match) for name, finding in by_name(found).items() if finding.match}
     assert matched == {"copy": ("3", "copy"), "rescan": ("5", "same subject")}
 
 
@@ -95,7 +97,7 @@ def test_a_bank_is_a_reference_and_formats_and_sizes_may_differ(cohort, encoder,
     np.save(tmp_path / "new/signed.npy", 2 * ndimage.zoom(scan(7), (1, 1.5, 1.5), order=1) - 1)
     (tmp_path / "new/damaged.nii").write_bytes(b"nothing")
     results = audit(tmp_path / "new", tmp_path / "good.bank", encoder)
-    assert {name: own.match for name, own in by_name(results).items()} == {"raw": None, "signed": "copy"}
+    assert {name: finding.match for name, finding in by_name(results).items()} == {"raw": None, "signed": "copy"}
     assert (results.distance, len(results.skipped)) == (None, 1)
     assert len(results.figure().axes) == 8
 
@@ -114,9 +116,9 @@ def test_the_distance_is_unbiased_and_its_interval_and_floor_hold():
             [Texture(row, torch.eye(4)) for row in torch.randn(n, 4, generator=generator)] for n in (8, 20)
         )
         results.append(separation(first, range(8), second, range(20)))
-    assert abs(np.mean([own.distance for own in results])) < 0.02
-    assert np.mean([own.interval[0] < 0 < own.interval[1] for own in results]) > 0.9
-    assert 0.01 < np.mean([own.distance > own.floor for own in results]) < 0.12
+    assert abs(np.mean([result.distance for result in results])) < 0.02
+    assert np.mean([result.interval[0] < 0 < result.interval[1] for result in results]) > 0.9
+    assert 0.01 < np.mean([result.distance > result.floor for result in results]) < 0.12
 
 
 def test_the_metric_rises_with_artefacts_and_with_lost_variety():

@@ -133,8 +133,8 @@ def test_search_is_exact_among_tight_clusters(seed, scales, n_queries):
     exclude = torch.arange(9000) % 7 == 0
     found = MemoryBank(features).search(features[:n_queries], 5, exclude=exclude)
     distances = (features[:n_queries, None].double() - features).norm(dim=2).masked_fill(exclude, torch.inf)
-    for own in (found.distances.double(), distances.gather(1, found.indices)):
-        torch.testing.assert_close(own, distances.topk(5, largest=False).values, rtol=1e-5, atol=0)
+    for measured in (found.distances.double(), distances.gather(1, found.indices)):
+        torch.testing.assert_close(measured, distances.topk(5, largest=False).values, rtol=1e-5, atol=0)
 
 
 def test_the_callers_buffer_may_be_used_again():

@@ -50,7 +50,9 @@ def test_a_run_resumes_on_its_own_scans_wherever_they_lie_and_on_no_others(adapt
 
 def test_a_fingerprint_follows_the_pixels_but_not_their_rounding(sites):
     patches, _ = mrifeat.collect_patches(sites[0])
-    rounded, other = (replace(patches, pixels=own) for own in (patches.pixels * (1 + 1e-7), patches.pixels.abs() + 0j))
+    rounded, other = (
+        replace(patches, pixels=pixels) for pixels in (patches.pixels * (1 + 1e-7), patches.pixels.abs() + 0j)
+    )
     assert rounded.fingerprint() == patches.fingerprint() != other.fingerprint()
 
 

@@ -132,7 +132,7 @@ def test_apply_holds_its_folder_and_continues_where_it_stopped(call):
     Path("out/scan5.h5").unlink()
     assert refused(call(line), "--resume")
     assert refused(call(f"{line} --resume --seed 1"), "--overwrite")
-    assert [own for own in call(f"{line} --resume").out.splitlines() if "Wrote" in own] == ["Wrote out/scan5.h5"]
+    assert [text for text in call(f"{line} --resume").out.splitlines() if "Wrote" in text] == ["Wrote out/scan5.h5"]
 
 
 def test_stray_ranks_change_nothing(call, monkeypatch):

@@ -76,7 +76,7 @@ def test_a_decoder_that_loses_to_its_shuffled_control_is_withheld():
         "bad": measured(decoder_nrmse=0.6, ridge_nrmse=0.5),
     }
     evaluation = Evaluation.of(None, measured(decoder_on_shuffled=0.5), encoders)
-    assert [list(own.metrics) for own in evaluation.encoders.values()] == [
+    assert [list(measured.metrics) for measured in evaluation.encoders.values()] == [
         ["decoder_nrmse", "ridge_nrmse"],
         ["ridge_nrmse"],
     ]

@@ -35,7 +35,7 @@ def test_the_gradients_are_in_proportion_at_any_scale_and_error(exponent, share,
 
 def test_the_value_is_fit_to_log():
     predictions = [0 * TARGET, *(blurred(TARGET, sigma) for sigma in (8, 4, 2, 1, 0.5)), TARGET]
-    values = [float(value_and_gradient(BALANCED, own, TARGET)[0]) for own in predictions]
+    values = [float(value_and_gradient(BALANCED, prediction, TARGET)[0]) for prediction in predictions]
     assert values == sorted(values, reverse=True)
     assert values[-1] == 0
     for context in (torch.no_grad, torch.inference_mode):

@@ -147,6 +147,7 @@ def test_the_metric_prefers_a_readable_noisy_image_to_a_smear_or_a_blank():
     target = 0.35 * TRUTH.abs()
     target[:, 50:56, 50:58] = 1
     noisy, smeared, blank = (
-        FeatureDistance()(own, target) for own in (target + noise_like(target, 0.04), blurred(target, 8), 0 * target)
+        FeatureDistance()(prediction, target)
+        for prediction in (target + noise_like(target, 0.04), blurred(target, 8), 0 * target)
     )
     assert ((noisy < smeared) & (smeared < blank)).all()

@@ -145,7 +145,7 @@ def test_chunks_give_the_same_value_and_gradient_and_hold_less(loss):
         return value.requires_grad * sum(tensor.numel() for tensor in alive)
 
     prediction, target = (torch.stack([image, image.flip(1)]) for image in (PREDICTION, TARGET))
-    whole, chunked = (value_and_gradient(own, prediction, target) for own in (loss, variant(loss, chunk_size=3)))
+    whole, chunked = (value_and_gradient(module, prediction, target) for module in (loss, variant(loss, chunk_size=3)))
     assert max(map(relative_error, chunked, whole)) < 2e-3
     assert held(variant(loss, chunk_size=3)) < held(loss) / 5
 
@@ -213,8 +213,8 @@ def launches_and_waits(loss, prediction, target, *arguments):
     "arguments", [(), (1.0,), (torch.ones(2, device="meta"),), (torch.ones(2), NOISE.real.numpy() > 0)]
 )
 def test_a_call_never_waits_for_the_device(loss, arguments):
-    for own in (loss, FeatureDistance()):
-        assert not launches_and_waits(own, PREDICTION, TARGET, *arguments)[1]
+    for module in (loss, FeatureDistance()):
+        assert not launches_and_waits(module, PREDICTION, TARGET, *arguments)[1]
 
 
 @pytest.mark.parametrize(("denoise", "most"), [(True, 150), (False, 100)])
@@ -255,7 +255,7 @@ def test_the_values_that_people_publish():
     target = head(1, 96) + noise_like(head(1, 96), 0.02)
     pair = blurred(head(1, 96), 1), target
     losses = PerceptualLoss(), PerceptualLoss(denoise=False, data_range=1), FeatureDistance()
-    values = [float(loss(*own)) for loss in losses for own in (pair, [image.abs() for image in pair])]
+    values = [float(loss(*inputs)) for loss in losses for inputs in (pair, [image.abs() for image in pair])]
     assert values == pytest.approx([0.06640, 0.06917, 0.08563, 0.07056, 0.08638, 0.06854], rel=1e-3)
 
 

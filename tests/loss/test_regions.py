@@ -27,7 +27,7 @@ def test_only_the_masks_region_counts_and_gets_gradient(make):
 def test_a_mask_never_amplifies(side):
     mask = torch.zeros(64, 64)
     mask[20 : 20 + side, 20 : 20 + side] = 1
-    whole, masked = (value_and_gradient(PerceptualLoss(), PREDICTION, TARGET, mask=own) for own in (None, mask))
+    whole, masked = (value_and_gradient(PerceptualLoss(), PREDICTION, TARGET, mask=region) for region in (None, mask))
     assert masked[0] < whole[0]
     assert masked[1].abs().max() < 1.2 * whole[1].abs().max()
 
@@ -71,7 +71,7 @@ def test_flicker_between_slices_counts_only_in_3d(make):
     signs = torch.tensor([1.0, -1.0]).repeat(6)[:, None, None]
     flickering, steady = VOLUME * (1 + 0.1 * signs), [1.1 * VOLUME, 0.9 * VOLUME]
     ratios = [
-        make(spatial_dims=n)(flickering, VOLUME) / (sum(make(spatial_dims=n)(own, VOLUME) for own in steady) / 2)
+        make(spatial_dims=n)(flickering, VOLUME) / (sum(make(spatial_dims=n)(volume, VOLUME) for volume in steady) / 2)
         for n in (2, 3)
     ]
     assert ratios[0] == pytest.approx(1, abs=0.1)

@@ -123,7 +123,11 @@ def test_reordered_columns_are_refused_after_a_round_trip_too(tmp_path):
     frame = pandas.DataFrame(x, columns=list("abc"))
     probe = ProjectAndProbe(random_state=0).project(frame, y).fit(frame, y)
     probe.save(tmp_path / "p")
-    for call in (probe.predict, ProjectAndProbe.load(tmp_path / "p").predict, lambda own: clone(probe).fit(own, y)):
+    for call in (
+        probe.predict,
+        ProjectAndProbe.load(tmp_path / "p").predict,
+        lambda features: clone(probe).fit(features, y),
+    ):
         with pytest.raises(ValueError, match="same order"):
             call(frame[list("cba")])
 

@@ -163,6 +163,6 @@ def test_training_subjects_are_neither_reconstructed_nor_scored(cli, root, tmp_p
 def test_bfloat16_can_be_turned_off(root, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     settings = {"steps": 3, "cascades": 1, "channels": 4, "device": "cpu"}
-    losses = [train([root], tmp_path / own, precision=own, **settings)["losses"] for own in ("auto", "float32")]
+    losses = [train([root], tmp_path / name, precision=name, **settings)["losses"] for name in ("auto", "float32")]
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     assert losses[0] != losses[1] == train([root], tmp_path / "plain", **settings)["losses"]

@@ -67,7 +67,9 @@ def test_series_are_paired_by_their_folders(tmp_path):
         write_nifti(tmp_path / f"n/{case}.nii", TARGET + number)
     write_nifti(tmp_path / "n/caseB.nii", TARGET[:, ::-1] + 1, np.eye(4))  # dcm2niix's order, without its affine
     scores = score([tmp_path / "p", tmp_path / "n"], tmp_path / "t")
-    found = [(own.prediction.name, own.metrics["nrmse"]) for volumes in scores.sets.values() for own in volumes]
+    found = [
+        (volume.prediction.name, volume.metrics["nrmse"]) for volumes in scores.sets.values() for volume in volumes
+    ]
     assert found == [("caseA", 0), ("caseB", 0), ("caseA.nii", 0), ("caseB.nii", 0)]
 
 

@@ -235,7 +235,9 @@ def test_the_worst_spot_is_listed_and_zoomed_on_and_no_name_is_drawn(with_a_lesi
     spot = with_a_lesion.sets["ours & 100%_[a]"][0].spots[0]
     assert spot[:3] == pytest.approx((2, 72, 52), abs=1)
     figure = with_a_lesion.figure()
-    assert [sum(bool(axes.images) for axes in own.axes) for own in (figure, with_a_lesion.figure(diagnostic=True))] == [
+    assert [
+        sum(bool(axes.images) for axes in drawn.axes) for drawn in (figure, with_a_lesion.figure(diagnostic=True))
+    ] == [
         8,
         10,
     ]

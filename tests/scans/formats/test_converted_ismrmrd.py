@@ -17,7 +17,9 @@ KSPACE = fft(VOLUME)
 
 
 def space(name, matrix, field):
-    sizes, fields = ("".join(f"<{a}>{n}</{a}>" for a, n in zip("xyz", own, strict=True)) for own in (matrix, field))
+    sizes, fields = (
+        "".join(f"<{a}>{n}</{a}>" for a, n in zip("xyz", triple, strict=True)) for triple in (matrix, field)
+    )
     return f"<{name}Space><matrixSize>{sizes}</matrixSize><fieldOfView_mm>{fields}</fieldOfView_mm></{name}Space>"
 
 
@@ -33,15 +35,15 @@ def xml(encoded=(SIZE, SIZE, 1), recon=None, fields=((200, 200, 5),) * 2, encodi
 
 
 def readout(samples, line, *flags, depth=0, user=(), centre=None, **counters):
-    own = ismrmrd.Acquisition.from_array(np.array(samples[None], np.complex64, order="C"))
-    own.center_sample = len(samples) // 2 if centre is None else centre
-    own.position[2], own.slice_dir[2], own.idx.kspace_encode_step_1 = depth, 1, line
-    own.idx.user[: len(user)] = user
+    acquisition = ismrmrd.Acquisition.from_array(np.array(samples[None], np.complex64, order="C"))
+    acquisition.center_sample = len(samples) // 2 if centre is None else centre
+    acquisition.position[2], acquisition.slice_dir[2], acquisition.idx.kspace_encode_step_1 = depth, 1, line
+    acquisition.idx.user[: len(user)] = user
     for name, value in counters.items():
-        setattr(own.idx, name, value)
+        setattr(acquisition.idx, name, value)
     for flag in flags:
-        own.set_flag(flag)
-    return own
+        acquisition.set_flag(flag)
+    return acquisition
 
 
 def plane(kspace, *flags, **options):
@@ -51,8 +53,8 @@ def plane(kspace, *flags, **options):
 def write(path, readouts, header=None):
     with ismrmrd.Dataset(path, "dataset") as dataset:
         dataset.write_xml_header(header or xml())
-        for own in readouts:
-            dataset.append_acquisition(own)
+        for acquisition in readouts:
+            dataset.append_acquisition(acquisition)
     return path
 
 
@@ -88,7 +90,7 @@ def test_siemens_subjects_come_from_the_measurement_id(tmp_path):
 
 def test_epi_is_refused_however_it_shows(tmp_path):
     described = "<trajectoryDescription><identifier>ConventionalEPI</identifier></trajectoryDescription>"
-    mixed = [readout(own, n, *[ismrmrd.ACQ_IS_REVERSE] * (n % 2)) for n, own in enumerate(KSPACE[0].T)]
+    mixed = [readout(line, n, *[ismrmrd.ACQ_IS_REVERSE] * (n % 2)) for n, line in enumerate(KSPACE[0].T)]
     for name, arguments in {"a.h5": (plane(KSPACE[0]), xml(encoding=described)), "b.h5": (mixed,)}.items():
         with pytest.raises(ValueError, match="is EPI"):
             read_scan(write(tmp_path / name, *arguments))
@@ -101,7 +103,9 @@ def test_a_reversed_echo_is_mirrored_with_its_centre(images):
 
 def test_ge_signs_calibration_lines_and_slab(images):
     signs = (-1) ** np.add.outer(np.arange(4), np.arange(SIZE))[:, None]
-    readouts = [r for z, own in enumerate(fft(KSPACE, (0,)) * signs) for r in plane(own, kspace_encode_step_2=z)]
+    readouts = [
+        r for z, partition in enumerate(fft(KSPACE, (0,)) * signs) for r in plane(partition, kspace_encode_step_2=z)
+    ]
     readouts += [readout(100 + KSPACE[0][:, 0], SIZE + extra) for extra in range(2)]
     chops = "".join(f"<userParameterLong><name>Chop{a}</name><value>0</value></userParameterLong>" for a in "YZ")
     header = xml(
@@ -126,7 +130,7 @@ def test_another_matrix_at_the_same_field_of_view_is_resampled(tmp_path):
 
 def test_central_lines_with_the_calibration_flag_alone_are_used(images):
     flag = ismrmrd.ACQ_IS_PARALLEL_CALIBRATION
-    readouts = [readout(own, n, *[flag] * (12 <= n < 20)) for n, own in enumerate(KSPACE[0].T)]
+    readouts = [readout(line, n, *[flag] * (12 <= n < 20)) for n, line in enumerate(KSPACE[0].T)]
     assert relative_error(images(readouts), VOLUME[:1]) < 1e-5
 
 
