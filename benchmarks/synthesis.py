@@ -268,6 +268,12 @@ def encoder(*where: Any) -> dict[str, Any]:
     return {task: summary(Experiment(task, "brain", *where), ["ours", "encoder"], SEEDS) for task in TASKS[:2]}
 
 
+def ratio(*where: Any) -> dict[str, Any]:
+    """Autoencoders under a larger share of the perceptual gradient."""
+    names = ("brain", "abdomen", "heart")
+    return {name: summary(Experiment("autoencoder", name, *where), ["ours 10"], SEEDS) for name in names}
+
+
 def seconds(*where: Any) -> dict[str, Any]:
     """For both passes of a step, as a plain training loop takes them."""
     results = {}
@@ -286,7 +292,7 @@ def seconds(*where: Any) -> dict[str, Any]:
 if __name__ == "__main__":
     parts = {task: partial(compared, task, ("brain", "abdomen", "heart"), SEEDS) for task in TASKS[:2]}
     parts["autoencoder-3d"] = partial(compared, "autoencoder-3d", ("abdomen",), SEEDS[:1])
-    parts |= {part.__name__: part for part in (search, encoder, seconds)}
+    parts |= {part.__name__: part for part in (search, encoder, ratio, seconds)}
     args = arguments(__doc__, parts=list(parts))
     for name in args.parts:
         record("synthesis", {name: parts[name](args.data, args.runs, args.device)}, args.device)
