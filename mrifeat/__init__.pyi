@@ -2,6 +2,7 @@ from ._core.devices import autocast as autocast
 from ._core.devices import choose_device as choose_device
 from ._core.devices import fast_dtype as fast_dtype
 from ._core.devices import seeded as seeded
+from ._core.devices import sent as sent
 from ._core.errors import InputError as InputError
 from ._core.errors import require as require
 from ._core.intervals import Estimate as Estimate
@@ -75,12 +76,14 @@ from .probing.study import Study as Study
 from .probing.workflow import Prediction as Prediction
 from .probing.workflow import label_scans as label_scans
 from .probing.workflow import probe_scans as probe_scans
+from .scans.coils import CALIBRATION as CALIBRATION
 from .scans.coils import compress_coils as compress_coils
 from .scans.coils import estimate_maps as estimate_maps
 from .scans.coils import mend_maps as mend_maps
 from .scans.coils import restore_lost_signal as restore_lost_signal
 from .scans.discovery import Found as Found
 from .scans.discovery import find_scans as find_scans
+from .scans.formats.hdf5 import writing_hdf5 as writing_hdf5
 from .scans.formats.readers import scan_stem as scan_stem
 from .scans.identity import Subjects as Subjects
 from .scans.options import ReadOptions as ReadOptions

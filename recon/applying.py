@@ -1,6 +1,5 @@
 """Reconstructing scans into fastMRI's submission format."""
 
-import io
 import json
 import logging
 import os
@@ -70,12 +69,9 @@ def _is_done(output: Path, about: dict[str, str], *, overwrite: bool, resume: bo
 
 
 def _write(output: Path, images: Tensor, about: dict[str, str]) -> None:
-    content = io.BytesIO()  # HDF5 does not survive a full disk, so it writes to memory
-    with h5py.File(content, "w") as result:
+    with mrifeat.atomic(output) as partial, mrifeat.writing_hdf5(partial) as (result, _):
         result["reconstruction"] = images.numpy()
         result.attrs.update(about)
-    with mrifeat.atomic(output) as partial:
-        partial.write_bytes(content.getbuffer())
     logger.info("Wrote %s", output)
 
 

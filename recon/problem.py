@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mrifeat import (
+    CALIBRATION,
     ScanError,
     ScanFile,
     center_crop,
@@ -16,13 +17,14 @@ from mrifeat import (
     mend_maps,
     restore_lost_signal,
     sampled_points,
+    sent,
     to_image,
 )
 from recon.choices import MaskKind
 from recon.masks import centre_lines, draw_mask, sampled_centre
 from recon.physics import Sense
 
-_MIN_CENTRE, _CALIBRATION = 4, 24  # columns
+_MIN_CENTRE = 4  # columns
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,7 @@ class Problem:
 
     def to(self, device: torch.device) -> Self:
         """The same problem on `device`."""
-        data, maps, mask = (
-            tensor.to(device, non_blocking=device.type == "cuda") for tensor in (self.data, self.maps, self.mask)
-        )
-        return replace(self, data=data, maps=maps, mask=mask)
+        return replace(self, data=sent(self.data, device), maps=sent(self.maps, device), mask=sent(self.mask, device))
 
 
 def acquired_columns(kspace: Tensor) -> Tensor:
@@ -112,7 +111,7 @@ def make_problem(file: ScanFile, kspace: Tensor, acceleration: int | None, max_c
             file.path, f"has {centre} fully sampled central columns, too few for coil maps: it needs {_MIN_CENTRE}"
         )
     if len(kspace) > 1:  # the maps take their phase from the first coil, so that must be the strongest virtual one
-        kspace = compress_coils(kspace, max_coils, width=min(centre, _CALIBRATION))
+        kspace = compress_coils(kspace, max_coils, width=min(centre, CALIBRATION))
     maps = estimate_maps(kspace, width=max(centre, 1), crop=(height, n_columns))
     data = center_crop(to_image(kspace, (-2,)), (height, n_columns))
     if len(kspace) > 1:

@@ -99,5 +99,14 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def sent(values: ArrayLike | Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """A few numbers from the host on `device`, without waiting for the work that is queued there."""
+    """Copy from the host without waiting for the work that is queued on the device.
+
+    Args:
+        values: a few numbers, or a tensor in pinned memory.
+        device: where to.
+        dtype: by default their own.
+
+    Returns:
+        The values on `device`.
+    """
     return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type in ("cuda", "meta"))

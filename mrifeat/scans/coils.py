@@ -13,7 +13,7 @@ from torch import Tensor
 from mrifeat.images.filters import blur, noise_deviation, row_medians
 from mrifeat.images.fourier import center_crop, to_image
 
-CALIBRATION = 24
+CALIBRATION = 24  # the central lines of k-space that describe the coils: ESPIRiT's usual number
 _GRID = 32
 _MIN_COILS, _MAX_COILS = 8, 16
 _KEPT_ENERGY = 0.995

@@ -16,7 +16,7 @@ Array = NDArray[Any]
 MAX_SAMPLES = 2**34
 MAX_SLICE_SAMPLES = 2**28
 MAX_DEFLATE_RATIO = 1032  # the most that zlib can compress
-# No image axis is shorter, so such an axis means another layout: coils, or real and imaginary parts, last.
+# No image axis is shorter, so such an axis holds coils, or real and imaginary parts.
 MIN_MATRIX = 17
 
 

@@ -102,7 +102,15 @@ class _Forgiving(io.FileIO):
 
 @contextmanager
 def writing_hdf5(path: Path, mode: str = "w") -> Iterator[tuple[h5py.File, Callable[[], None]]]:
-    """Yield a file to write, and a function that raises any failure so far. The block's end calls that too."""
+    """Write an HDF5 file so that a full disk is an `OSError`, where HDF5 itself would crash.
+
+    Args:
+        path: a file that exists, such as `atomic`'s.
+        mode: h5py's.
+
+    Yields:
+        The open file, and a function that raises any failure so far. The block's end calls that too.
+    """
 
     def check() -> None:
         if stream.failure:
