@@ -3,6 +3,7 @@
 import logging
 import math
 import signal
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -28,6 +29,8 @@ Term = Callable[..., Tensor]
 """A loss of `(prediction, target, data_range)`."""
 
 _VALIDATION_SLICES, _VALIDATIONS = 6, 5
+# Python's default, a fork server, would run the user's script again, and would not outlive a scheduler's signal.
+_START_METHOD = "fork" if sys.platform == "linux" else None
 _WORKER_GRACE = 120  # seconds
 
 
@@ -95,6 +98,7 @@ def fit(network: Network, stream: Stream, loss: Term, device: torch.device, **lo
             items = range(step * size + mrifeat.rank(), settings.steps * size, size)
             workers = {
                 "num_workers": settings.workers,
+                "multiprocessing_context": _START_METHOD if settings.workers else None,
                 "worker_init_fn": _outlive_a_stop,
                 "pin_memory": device.type == "cuda",
             }

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
-
-Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,7 @@ class Estimate:
         return f"{self.mean:{spec}}{half}"
 
 
-def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
+def holm[Key](p_values: Mapping[Key, float]) -> dict[Key, float]:
     """Holm's correction for several comparisons: the k-th smallest of n is multiplied by n − k + 1, and none falls."""
     corrected, highest = {}, 0.0
     for rank, key in enumerate(sorted(p_values, key=p_values.__getitem__)):

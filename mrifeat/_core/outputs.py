@@ -34,7 +34,7 @@ def _hdf5_kind(stream: IO[bytes]) -> str | None:
             if "mrifeat" in file.attrs:
                 return str(json.loads(file.attrs["mrifeat"])["format"])
             return "reconstruction" if list(file) == ["reconstruction"] else "scan"
-    except (OSError, KeyError, RuntimeError, ValueError):  # it is damaged, so its name decides
+    except OSError, KeyError, RuntimeError, ValueError:  # it is damaged, so its name decides
         return None
 
 

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from itertools import batched
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,9 +13,6 @@ from torch import Tensor
 
 from mrifeat._core.devices import DeviceLike, choose_device
 from mrifeat._core.launch import launched_rank
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _is_shared = ContextVar("is_shared", default=False)
 
@@ -56,7 +54,7 @@ def process_group(device: DeviceLike = None) -> Iterator[torch.device]:
                 chosen = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
                 torch.cuda.set_device(chosen)
             # torchrun sets one thread a process, whatever the job was given.
-            cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            cpus = os.process_cpu_count() or 1
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(max(cpus // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1))
             dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
@@ -87,7 +85,7 @@ def agreement() -> Iterator[Callable[..., list[bool]]]:
     yield in_any_process
 
 
-def from_first_process(make: Callable[[], Result]) -> Result:
+def from_first_process[Result](make: Callable[[], Result]) -> Result:
     """Call `make` in the first process alone, and give every process its result."""
     if world_size() == 1:
         return make()
@@ -97,14 +95,13 @@ def from_first_process(make: Callable[[], Result]) -> Result:
     return result
 
 
-def shared_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def shared_map[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map`, with the calls shared out among the processes. Each gets every result, in order."""
     size = world_size()
     if size == 1:
         yield from map(function, items)
         return
-    for start in range(0, len(items), size):
-        batch = items[start : start + size]
+    for batch in batched(items, size, strict=False):
         results: list[Any] = [None] * size
         dist.all_gather_object(results, function(batch[rank()]) if rank() < len(batch) else None)
         yield from results[: len(batch)]

@@ -5,12 +5,10 @@ import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from mrifeat._core.errors import InputError, require
 from mrifeat._core.paths import PathLike, as_path
-
-Settings = TypeVar("Settings")
 
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
@@ -78,7 +76,7 @@ def _values(kind: type, config: PathLike) -> dict[str, Any]:
     return values if base == "default" else _values(kind, base) | values
 
 
-def load_settings(
+def load_settings[Settings](
     kind: type[Settings],
     config: PathLike | None,
     overrides: Mapping[str, Any],

@@ -24,7 +24,7 @@ class Table(NamedTuple):
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
 
-    def transposed(self) -> "Table":
+    def transposed(self) -> Table:
         """The same cells with rows and columns swapped.
 
         Returns:
@@ -38,7 +38,7 @@ class Table(NamedTuple):
         lines = [[printable(" ".join(cell.split())) for cell in row] for row in (self.columns, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
-        body = ("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+        body = ("| " + " | ".join(map(str.ljust, line, widths, strict=True)) + " |" for line in lines)
         return "\n".join([printable(self.title), "", *body, ""])
 
 

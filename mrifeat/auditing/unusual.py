@@ -23,7 +23,7 @@ class Norm(NamedTuple):
     matrix: Tensor
 
     @classmethod
-    def of(cls, moments: Tensor) -> "Norm":
+    def of(cls, moments: Tensor) -> Norm:
         """From a sum of `_moments`."""
         moments = moments / moments[0, 0]
         centre = moments[0, 1:]

@@ -121,7 +121,7 @@ def retrieve(
     from mrifeat._core.limits import check_limits
     from mrifeat.bank import retrieval
 
-    def draw() -> "Figure":
+    def draw() -> Figure:
         from mrifeat.bank.figure import neighbours_figure
 
         return neighbours_figure(results, phase=phase, names=names, titles=titles)

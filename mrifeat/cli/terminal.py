@@ -112,7 +112,7 @@ def counting(what: str) -> Iterator[Callable[[int, int], None]]:
 @contextmanager
 def drawing(
     command: str, path: Path | None, overwrite: bool, *inputs: object
-) -> Iterator[Callable[[Callable[[], "Figure"]], None]]:
+) -> Iterator[Callable[[Callable[[], Figure]], None]]:
     """Reserve a command's figure, if one is wanted. Yields a function that then draws and saves it."""
     if path is None:
         yield lambda draw: None

@@ -2,15 +2,12 @@
 
 import copy
 from itertools import zip_longest
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from mrifeat.encoder.kernels import convolve
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 class Constant:
@@ -77,7 +74,7 @@ def fold(conv: nn.Conv2d, norm: nn.Module | None) -> tuple[Tensor, Tensor]:
     return weight.detach(), bias.detach()
 
 
-def frozen(module: Module, dtype: torch.dtype = torch.float32) -> Module:
+def frozen[Module: nn.Module](module: Module, dtype: torch.dtype = torch.float32) -> Module:
     """A copy of `module` for inference, with BatchNorm folded in and nothing in `parameters()` or `state_dict()`."""
     module = copy.deepcopy(module).eval().requires_grad_(False)
     for parent in list(module.modules()):

@@ -24,7 +24,7 @@ class Span(NamedTuple):
     high: float
 
     @classmethod
-    def stated(cls, data_range: float | tuple[float, float]) -> "Span":
+    def stated(cls, data_range: float | tuple[float, float]) -> Span:
         """From a user's `(low, high)`, or a number that stands for 0 to it."""
         values = np.atleast_1d(np.asarray(data_range, float)).tolist()
         is_valid = len(values) in (1, 2) and np.isfinite(values).all() and [0, *values][-2] < values[-1]

@@ -78,7 +78,7 @@ class Normalisation(NamedTuple):
     rotation: Tensor | None
 
     @classmethod
-    def of(cls, targets: Tensor, data_range: Range) -> "Normalisation":
+    def of(cls, targets: Tensor, data_range: Range) -> Normalisation:
         """That of `targets`, which span `data_range`."""
         gain = gain_for(data_range.width)
         return cls(data_range.low, gain, phase_rotation(targets, gain) if targets.shape[1] == 2 else None)

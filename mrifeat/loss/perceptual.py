@@ -1,7 +1,5 @@
 """`PerceptualLoss`, the module that users put into their training, and its denoiser by itself."""
 
-from typing import TypeVar
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,8 +12,6 @@ from mrifeat.loss.distances import DenseDistance
 from mrifeat.loss.layout import Image, Layout, Pair, as_pair, as_tensor
 from mrifeat.loss.normalisation import CONTRAST, Normalisation, Range, range_of
 from mrifeat.loss.shipped import shipped_denoiser
-
-Images = TypeVar("Images", bound=Image)
 
 # Rectified features take any texture for some likeness to a lost one, and the texture that an upsampling network makes
 # most easily is a fixed grid. So the part of the error that repeats every 2 or 4 pixels is magnified.
@@ -87,7 +83,7 @@ def _noise_of(images: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def denoise(images: Images, *, layout: Layout = None, spatial_dims: int = 2) -> Images:
+def denoise[Images: Image](images: Images, *, layout: Layout = None, spatial_dims: int = 2) -> Images:
     """Take the noise out of images as `PerceptualLoss` does of its targets, so that those can be cleaned once.
 
     Each slice is cleaned by itself. The mean that noise adds to a magnitude stays.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,7 +30,6 @@ from mrifeat.scans.scan import Scan, ScanError, ScanFile, reading
 logger = logging.getLogger(__name__)
 
 Data = Paths | Tensor | PatchSet
-Converted = TypeVar("Converted")
 
 _SHARE = 64  # slices of a saved set that are converted at once
 
@@ -166,7 +165,7 @@ def _cut_subject(files: list[ScanFile], selection: Selection, number: int) -> li
     return results
 
 
-def _cut_scans(
+def _cut_scans[Converted](
     paths: list[Path], selection: Selection, account: Account, convert: Callable[[PatchSet], Converted]
 ) -> Iterator[Converted]:
     found = find_scans(paths, split=selection.split, anatomy=selection.anatomy, options=selection.options)
@@ -233,14 +232,14 @@ def _without(sets: Iterable[PatchSet], exclude: Subjects, account: Account) -> I
             yield patches if kept.all() else patches.select(kept)
 
 
-def _in_shares(patches: PatchSet, convert: Callable[[PatchSet], Converted]) -> Iterator[Converted]:
+def _in_shares[Converted](patches: PatchSet, convert: Callable[[PatchSet], Converted]) -> Iterator[Converted]:
     """Convert a set that every process holds, a few slices at a time."""
     size = min(_SHARE, -(-len(patches.origins) // world_size()))
     shares = patches.positions[:, 0] // size
     return shared_map(lambda share: convert(patches.select(shares == share)), shares.unique().tolist())
 
 
-def _stream(
+def _stream[Converted](
     data: Data,
     selection: Selection,
     account: Account,
@@ -273,7 +272,7 @@ def stream_patches(data: Data, selection: Selection, account: Account) -> Iterat
     return _stream(data, selection, account, lambda patches: patches, lambda patches: [patches])
 
 
-def stream_converted(
+def stream_converted[Converted](
     data: Data, selection: Selection, account: Account, convert: Callable[[PatchSet], Converted]
 ) -> Iterator[Converted]:
     """`convert` of each part of `data`. Processes share the parts out, and send each other only the results."""

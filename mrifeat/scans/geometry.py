@@ -38,7 +38,7 @@ class Reorientation(NamedTuple):
     reverse: tuple[int, ...] = ()
 
     @classmethod
-    def upright(cls, affine: Array | None) -> "Reorientation":
+    def upright(cls, affine: Array | None) -> Reorientation:
         """The turn for slices with this affine. Without one they stay as they are."""
         if affine is None or not has_position(affine):
             return cls()

@@ -103,7 +103,7 @@ def likeliest_order(prediction: Tensor, target: Tensor) -> Tensor:
 def _wrong_order(prediction: Tensor, target: Tensor) -> str | None:
     likeness = _unit_rows(prediction, target) @ _unit_rows(target, target).T
     best, partners = likeness.max(1)
-    is_moved = torch.tensor(list(map(_is_plainly_better, best.tolist(), likeness.diagonal().tolist())))
+    is_moved = torch.tensor(list(map(_is_plainly_better, best.tolist(), likeness.diagonal().tolist(), strict=True)))
     moved = is_moved.nonzero()[:, 0]
     # An interpolated slice resembles its neighbour, but only a shuffle makes the resemblances run backwards.
     runs_backwards = (partners.where(is_moved, torch.arange(len(target))).diff() < 0).any()

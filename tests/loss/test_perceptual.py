@@ -146,7 +146,7 @@ def test_chunks_give_the_same_value_and_gradient_and_hold_less(loss):
 
     prediction, target = (torch.stack([image, image.flip(1)]) for image in (PREDICTION, TARGET))
     whole, chunked = (value_and_gradient(module, prediction, target) for module in (loss, variant(loss, chunk_size=3)))
-    assert max(map(relative_error, chunked, whole)) < 2e-3
+    assert max(map(relative_error, chunked, whole, strict=True)) < 2e-3
     assert held(variant(loss, chunk_size=3)) < held(loss) / 5
 
 

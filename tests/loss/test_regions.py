@@ -109,7 +109,7 @@ def test_chunks_of_a_volume_give_the_same_value_and_gradient(make):
     whole, chunked = (
         value_and_gradient(make(spatial_dims=3, chunk_size=n), blurred(VOLUME), VOLUME) for n in (None, 5)
     )
-    assert max(map(relative_error, chunked, whole)) < 5e-3
+    assert max(map(relative_error, chunked, whole, strict=True)) < 5e-3
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from functools import partial
@@ -133,6 +135,14 @@ def test_zero_filled_is_fastmris_and_the_phase_can_be_kept(trained, tmp_path):
     (plain,), (kept,) = (apply(trained, [scan], tmp_path / str(flag), complex=flag)[0] for flag in (False, True))
     np.testing.assert_allclose(np.abs(read(kept)), read(plain), rtol=1e-5)
     assert mrifeat.score(kept, scan).overall("a.h5")["phase_error"] < 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+def test_workers_do_not_run_the_users_script_again(root, tmp_path):
+    script = tmp_path / "script.py"
+    call = f"train([{str(root)!r}], 'run', steps=2, workers=1, **{SMALL})"
+    script.write_text(f"print('started', flush=True)\nfrom recon.training import train\n{call}\n")
+    assert subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True).count("started") == 1
 
 
 def test_sigterm_to_the_whole_job_saves_a_checkpoint(root, tmp_path):

@@ -24,7 +24,7 @@ def folder_state(folder: Path) -> object:
 def _part(path: Path) -> Part:
     try:
         sidecar = sidecar_of(path)
-    except (OSError, TypeError, ValueError):  # reading that image reports it; its neighbours are still sound
+    except OSError, TypeError, ValueError:  # reading that image reports it; its neighbours are still sound
         sidecar = {}
     role, name = named_role(stem_of(path))
     return Part(path, typed_role(sidecar) or role, name, sidecar)

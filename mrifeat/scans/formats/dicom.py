@@ -28,13 +28,13 @@ def is_installed() -> bool:
     return find_spec("pydicom") is not None
 
 
-def _first_part(series: "Series") -> "Series":
+def _first_part(series: Series) -> Series:
     from mrifeat.scans.formats.dicom_series import partner_of
 
     return (partner_of(series)[0] if series.parts.keys() <= {"phase", "imaginary"} else None) or series
 
 
-def _series_of(path: Path) -> "Series":
+def _series_of(path: Path) -> Series:
     from mrifeat.scans.formats.dicom_series import series_in
 
     for series in series_in(path.parent):
@@ -61,7 +61,7 @@ def main_file(path: Path) -> Path:
     return _as_given(_series_of(path).path, path.parent) if is_installed() and path.is_file() else path
 
 
-def _geometry(planes: "list[Plane]") -> tuple[Array | None, int, list[str]]:
+def _geometry(planes: list[Plane]) -> tuple[Array | None, int, list[str]]:
     """The affine, the number of echoes or frames of each slice, and what a user should know of them."""
     first, places = planes[0], list(dict.fromkeys(plane.position for plane in planes))
     if not (all(places) and "ImageOrientationPatient" in first.tags):

@@ -1,5 +1,6 @@
 """Putting a folder's DICOM planes together into series, from their own tags."""
 
+import math
 import os
 import warnings
 from collections import Counter
@@ -52,7 +53,7 @@ def _in_order(planes: list[Plane]) -> list[Plane]:
     ordered = []
     for group in groups.values():
         normal = group[0].directions[0].tolist()
-        depths = {plane.position: sum(map(float.__mul__, plane.position, map(float, normal))) for plane in group}
+        depths = {plane.position: math.sumprod(plane.position, normal) for plane in group}
         ordered += sorted(group, key=lambda p: [depths[p.position], *(p.tags.get(key, 0) for key in _FRAME_ORDER)])
     return ordered
 
