@@ -15,6 +15,10 @@ def _batch(image: Tensor, data_range: float) -> Tensor:
     return image.abs().reshape(-1, 1, *image.shape[-2:]) / data_range
 
 
+with patch("torch.jit.interface", lambda cls: cls, create=True):  # gone from torch 2.16, and MONAI 1.6 imports it
+    import monai as monai
+
+
 def _vgg_weights() -> dict[str, Tensor]:
     return load_file(hf_hub_download("timm/vgg16.tv_in1k", "model.safetensors"))
 

@@ -16,8 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import piq
 import torch
-from monai.inferers import sliding_window_inference
-from monai.networks.nets import AutoencoderKL
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
@@ -28,6 +26,7 @@ from mrifeat._core.storage import read_json, write_json
 
 from harness import arguments, race, record
 from judges import grid_share, perceptual_judges
+from peers import monai
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -59,7 +58,9 @@ class Autoencoder(nn.Module):
     def __init__(self, spatial_dims: int) -> None:
         super().__init__()
         plain = {"with_encoder_nonlocal_attn": False, "with_decoder_nonlocal_attn": False}
-        self.network = AutoencoderKL(spatial_dims, 1, 1, 1, (16, 32, 32), [False] * 3, 3, norm_num_groups=1, **plain)
+        self.network = monai.networks.nets.AutoencoderKL(
+            spatial_dims, 1, 1, 1, (16, 32, 32), [False] * 3, 3, norm_num_groups=1, **plain
+        )
         # From its usual start the latents are mostly noise, and a short run's result is how soon that ends.
         nn.init.constant_(self.network.quant_conv_log_sigma.conv.bias, -6)
         self.crop = (CROP, CROP) if spatial_dims == 2 else VOLUME_CROP
@@ -73,7 +74,8 @@ class Autoencoder(nn.Module):
     def apply_to(self, images: Tensor) -> Tensor:
         """Tile by tile, since its normalisation layers know only crops."""
         standardised = (images - _MEAN) / _DEVIATION
-        return _MEAN + _DEVIATION * sliding_window_inference(standardised, self.crop, 16, self.network.reconstruct, 0)
+        output = monai.inferers.sliding_window_inference(standardised, self.crop, 16, self.network.reconstruct, 0)
+        return _MEAN + _DEVIATION * output
 
 
 class SuperResolution(nn.Module):

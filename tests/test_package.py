@@ -61,7 +61,7 @@ def public_callables(name):
     item = getattr(mrifeat, name)
     if inspect.isclass(item) and not issubclass(item, Exception):
         members = (getattr(item, member) for member in vars(item) if not member.startswith("_"))
-        methods = [member for member in members if inspect.isroutine(member) and hasattr(member, "__module__")]
+        methods = [member for member in members if inspect.isfunction(member) or inspect.ismethod(member)]
         return [item, *(method for method in methods if method.__module__.startswith("mrifeat"))]
     return [item] if inspect.isfunction(item) else []
 

@@ -172,7 +172,7 @@ class Audit:
         rows = ([str(cell) if isinstance(cell, Path) else cell for cell in astuple(scan)] for scan in self.scans)
         write_csv(path, [column.name for column in fields(Finding)], rows)
 
-    def figure(self, *, names: bool = False) -> Figure:
+    def figure(self, *, names: bool = False) -> "Figure":
         """Draw the most unusual scans with their maps, and the closest matches above their nearest.
 
         Args:

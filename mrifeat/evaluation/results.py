@@ -78,7 +78,7 @@ class Evaluation:
                 )
         return cls(bench, references, kept, notes)
 
-    def landscapes(self, *, names: bool = False) -> Figure:
+    def landscapes(self, *, names: bool = False) -> "Figure":
         """Draw each encoder's loss landscape, if those were measured.
 
         Args:

@@ -56,7 +56,7 @@ class Inspection:
     files: list[FileReport]
     examples: PatchSet | None
 
-    def figure(self, *, names: bool = False) -> Figure:
+    def figure(self, *, names: bool = False) -> "Figure":
         """Draw the magnitude, the phase and the patches of each of the `examples`.
 
         Args:

@@ -286,7 +286,7 @@ class Scores:
         zoom: tuple[int, int, int] | None = None,
         names: bool = False,
         diagnostic: bool = False,
-    ) -> Figure:
+    ) -> "Figure":
         """Draw one slice of every set beside its target, with a zoom and the error, at a journal's width.
 
         Args:

@@ -202,7 +202,7 @@ def test_a_second_writer_is_refused_and_a_killed_one_leaves_nothing(call):
     ("line", "room"),
     [
         ("index {run} --data {root}/multicoil_val --out a --add", 30_000),
-        ("index {run} --data {root}/multicoil_val --out a --overwrite", -20_000_000),
+        ("index {run} --data {root}/multicoil_val --out a --overwrite", -5_000_000),
         ("patches --data {root} --out b", None),
         ("recon apply zero-filled --data {root} --out .", None),
         (f"{SCORE} --figure b.png", None),

@@ -34,7 +34,7 @@ def test_the_batched_solver_is_scikit_learns(seed, classes, strength):
     for model, rows in zip(fit_logistic(x / 3, y, used, np.full(2, strength)), used.astype(bool), strict=True):
         # With two classes scikit-learn fits their difference, whose penalty is half as much.
         reference = LogisticRegression(
-            C=strength * (2 if classes == 2 else 1), class_weight="balanced", tol=1e-9, max_iter=999
+            alpha=(0.5 if classes == 2 else 1) / strength, class_weight="balanced", tol=1e-9, max_iter=999
         )
         expected = reference.fit(x[rows] / 3, y[rows]).predict_proba(x / 3)
         np.testing.assert_allclose(softmax(x / 3 @ model[:-1] + model[-1], axis=1), expected, atol=5e-3)

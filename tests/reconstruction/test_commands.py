@@ -140,8 +140,10 @@ def test_zero_filled_is_fastmris_and_the_phase_can_be_kept(trained, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
 def test_workers_do_not_run_the_users_script_again(root, tmp_path):
     script = tmp_path / "script.py"
-    call = f"train([{str(root)!r}], 'run', steps=2, workers=1, **{SMALL})"
-    script.write_text(f"print('started', flush=True)\nfrom recon.training import train\n{call}\n")
+    call = f"train([Path({str(root)!r})], Path('run'), steps=2, workers=1, **{SMALL})"
+    script.write_text(
+        f"from pathlib import Path\nfrom recon.training import train\nprint('started', flush=True)\n{call}"
+    )
     assert subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True).count("started") == 1
 
 

@@ -20,7 +20,7 @@ from mrifeat.scans.formats.volumes import slices_from_partitions
 from mrifeat.scans.options import ReadOptions
 from mrifeat.scans.source import Array, Source, check_size
 
-with warnings.catch_warnings():  # importing it turns on every warning in the process
+with warnings.catch_warnings(record=True):  # importing it turns on every warning in the process, and then gives four
     import ismrmrd
 
 _NOT_IMAGING = (
