@@ -1,5 +1,6 @@
 """The losses that ours is measured against. Each takes `(prediction, target, data_range)`."""
 
+from functools import partial
 from unittest.mock import patch
 
 import lpips
@@ -18,6 +19,9 @@ def _batch(image: Tensor, data_range: float) -> Tensor:
 with patch("torch.jit.interface", lambda cls: cls, create=True):  # gone from torch 2.16, and MONAI 1.6 imports it
     import monai as monai
 
+# The weights inside the lpips and DISTS packages are in a format that torch now opens only on request.
+_old_format = patch("torch.load", partial(torch.load, weights_only=False))
+
 
 def _vgg_weights() -> dict[str, Tensor]:
     return load_file(hf_hub_download("timm/vgg16.tv_in1k", "model.safetensors"))
@@ -28,7 +32,8 @@ class Lpips(nn.Module):
 
     def __init__(self, net: str = "vgg") -> None:
         super().__init__()
-        self.lpips = lpips.LPIPS(net=net, pnet_rand=True, verbose=False)
+        with _old_format:
+            self.lpips = lpips.LPIPS(net=net, pnet_rand=True, verbose=False)
         if net == "vgg":
             weights = _vgg_weights()
             self.lpips.net.load_state_dict(
@@ -51,7 +56,7 @@ class Dists(nn.Module):
         super().__init__()
         vgg, weights = torchvision.models.vgg16(), _vgg_weights()
         vgg.features.load_state_dict({name: weights[f"features.{name}"] for name in vgg.features.state_dict()})
-        with patch("torchvision.models.vgg16", return_value=vgg):  # it would download the same weights
+        with _old_format, patch("torchvision.models.vgg16", return_value=vgg):  # it would download the same weights
             self.dists = DISTS().requires_grad_(False).to(memory_format=torch.channels_last)
 
     def each(self, prediction: Tensor, target: Tensor, data_range: float) -> Tensor:
