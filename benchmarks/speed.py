@@ -19,7 +19,6 @@ import torchvision
 from torch import Tensor
 
 import mrifeat
-from mrifeat._core.graphs import Replayed
 from mrifeat.adaptation.augment import draw_blends
 from mrifeat.adaptation.objective import contrastive_loss, cutmix, task_loss
 from mrifeat.adaptation.step import Step
@@ -41,9 +40,12 @@ def _backward(loss: torch.nn.Module, prediction: Tensor, target: Tensor) -> None
     loss(prediction.clone().requires_grad_(), target).backward()
 
 
-def _in_a_graph(loss: torch.nn.Module, prediction: Tensor, target: Tensor) -> Callable[[], Tensor]:
-    holder = torch.nn.ParameterList([prediction.clone()])
-    return partial(Replayed(lambda target: loss(holder[0], target), holder), target=target)
+def _in_a_graph(loss: torch.nn.Module, prediction: Tensor, target: Tensor) -> Callable[[], None]:
+    graph, inputs = torch.cuda.CUDAGraph(), (prediction, target)
+    _backward(loss, *inputs)  # choosing kernels cannot be recorded
+    with torch.cuda.graph(graph):
+        _backward(loss, *inputs)
+    return lambda inputs=inputs: graph.replay()  # the graph reads them, so they must live as long
 
 
 def loss_memory(name: str) -> float:

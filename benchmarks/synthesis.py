@@ -21,7 +21,6 @@ from torch import Tensor, nn
 
 import mrifeat
 from mrifeat._core.devices import sent
-from mrifeat._core.graphs import Replayed
 from mrifeat._core.storage import read_json, write_json
 
 from harness import arguments, race, record
@@ -197,15 +196,12 @@ class Experiment:
         sources = volumes(self.data / f"{self.anatomy}.npz", "train")
         shape = (CROP, CROP) if self.spatial_dims == 2 else VOLUME_CROP
 
-        def loss_of_crops(crops: Tensor) -> Tensor:
+        def loss_at(step: int) -> Tensor:
+            crops = sent(
+                random_crops(sources, self.budget.batch, shape, np.random.default_rng([seed, step])), self.device
+            )
             output, penalty = network(crops)
             return loss(output, crops) + penalty
-
-        replayed = Replayed(loss_of_crops, network)
-
-        def loss_at(step: int) -> Tensor:
-            crops = random_crops(sources, self.budget.batch, shape, np.random.default_rng([seed, step]))
-            return replayed(crops=sent(crops, self.device))
 
         optimizer = torch.optim.Adam(network.parameters(), network.rate, fused=True)
         mrifeat.train(network, optimizer, loss_at, steps=steps, warmup=0.1, max_gradient_norm=1.0)

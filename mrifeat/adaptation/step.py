@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from mrifeat._core.devices import autocast, full_precision, sent
 from mrifeat._core.errors import require
-from mrifeat._core.graphs import Replayed
 from mrifeat._core.loop import parallel
 from mrifeat._core.ranks import shared_batch, world_size
 from mrifeat.adaptation.artefacts import with_artefacts
@@ -119,7 +118,6 @@ class Step:
     ) -> None:
         self.student, self.patches, self.recipe = student, patches, recipe
         self.objective = _Objective(student, recipe, dtype, readout)
-        self._loss_of = Replayed(self.objective, student) if world_size() == 1 else self.objective
         self.views = Views(patches) if recipe.views == "anatomy" else None
         self.batch_size = min(recipe.batch_size, len(patches)) // world_size() * world_size()
         require(self.batch_size >= 2, f"{len(patches)} patch(es) are too few to contrast: use more or larger scans")
@@ -128,7 +126,7 @@ class Step:
     def __call__(self, step: int) -> Tensor:
         with full_precision(self.student.device):
             drawn = self._draw(step)
-        return self._loss_of(**drawn)
+        return self.objective(**drawn)
 
     def _draw(self, step: int) -> dict[str, Tensor]:
         """All that is random in a step: the images that the networks see, and the blends."""

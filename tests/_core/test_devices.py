@@ -12,7 +12,6 @@ import mrifeat
 from mrifeat import Encoder, MemoryBank, PerceptualLoss, Selection, collect_patches, load_recipe
 from mrifeat._core import loop
 from mrifeat._core.devices import fast_dtype
-from mrifeat._core.graphs import Replayed
 from mrifeat.adaptation.start import fit_start
 from mrifeat.adaptation.step import Step
 from mrifeat.encoder.folding import Constant
@@ -22,7 +21,7 @@ from recon.settings import Settings
 from recon.training import train
 
 from devices import Accelerator
-from factories import images
+from factories import images, relative_error
 
 cuda = pytest.mark.cuda
 DEVICES = ["meta", pytest.param("cuda", marks=cuda)]
@@ -73,31 +72,20 @@ def test_adapt_chooses_cuda(root, weights, tiny_config, tmp_path, precision):
 
 
 @cuda
-@pytest.mark.parametrize("config", ["default", "layout", "paper"])
-def test_replayed_steps_are_the_plain_ones(root, weights, monkeypatch, config):
-    def adapted():
-        losses, recipe = [], load_recipe(config, batch_size=8, blends=2, steps=3, learning_rate=1e-4)
-        options = {"weights": weights, "precision": "float32", "progress": lambda *step: losses.append(step[-1])}
-        return mrifeat.adapt(root, config=recipe, **options).trunk.state_dict(), losses
-
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
-    replayed = adapted()
-    monkeypatch.setattr("mrifeat.adaptation.step.Replayed", lambda loss_of, _: loss_of)
-    torch.testing.assert_close(replayed, adapted(), atol=1e-3, rtol=1e-3)
-
-
-@cuda
 def test_a_balanced_loss_can_be_recorded_in_a_graph():
-    model, targets = torch.nn.Conv2d(1, 1, 3, padding=1).cuda(), images(4, 64).abs().view(2, 2, 1, 64, 64).cuda()
-    criterion = mrifeat.Balanced(torch.nn.L1Loss(), PerceptualLoss())
-    replayed = Replayed(lambda target: criterion(model(target), target), model)
-    for target in targets:
-        twin = copy.deepcopy(model)
-        twin.zero_grad()
-        (expected := criterion(twin(target), target)).backward()
-        torch.testing.assert_close(
-            (replayed(target=target), model.weight.grad), (expected, twin.weight.grad), atol=1e-4, rtol=1e-2
-        )
+    prediction, target, other = images(6, 64).abs().view(3, 2, 1, 64, 64).cuda().unbind()
+    criterion, graph = mrifeat.Balanced(torch.nn.L1Loss(), PerceptualLoss()), torch.cuda.CUDAGraph()
+
+    def gradient():
+        leaf = prediction.clone().requires_grad_()
+        return torch.autograd.grad(criterion(leaf, target), leaf)[0]
+
+    gradient()  # the first call copies the weights
+    with torch.cuda.graph(graph):
+        replayed = gradient()
+    target.copy_(other)
+    graph.replay()
+    assert relative_error(replayed.cpu(), gradient().cpu()) < 1e-2
 
 
 @cuda
