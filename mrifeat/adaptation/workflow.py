@@ -35,7 +35,7 @@ from mrifeat.scans.options import ReadOptions
 logger = logging.getLogger(__name__)
 
 DEMO_FIGURE = "demo.png"
-_DEMO_STEPS = 30
+_DEMO_STEPS = 12  # enough for its picture to show a change
 _DEMO_SLICES = 6  # half as many for a head whose closed-form fit sees each crop in several views
 _FULL_RATE_STEPS = 180
 _DEMO_NOTICE = (
@@ -187,8 +187,7 @@ def adapt(
     require(out is not None or not resume, "resume needs the run's folder: pass out")
     require(anchor is None or weights is None, "got both --anchor (anchor=) and --weights (weights=): give one")
     recipe = load_recipe(config, method=method, backbone=backbone, steps=steps, epochs=epochs, seed=seed)
-    if data is None and steps is None and epochs is None and recipe.steps is None:
-        recipe = replace(recipe, steps=_DEMO_STEPS)
+    is_short = data is None and epochs is None and recipe.steps is None
     if not isinstance(data, torch.Tensor | np.ndarray | PatchSet | None):
         data = as_paths(data)
         for path in data:
@@ -197,7 +196,10 @@ def adapt(
 
     device = choose_device(device, mps=False)
     with run.held([anchor, weights]) if run else nullcontext():
-        if earlier := run and run.resumed():
+        earlier = run and run.resumed()
+        if is_short:
+            recipe = replace(recipe, steps=earlier["settings"]["steps"] if earlier else _DEMO_STEPS)
+        if earlier:
             recipe = as_it_began(recipe, earlier["settings"])
         anchor = None if anchor is None else as_encoder(anchor)
         encoder = _start(recipe, weights, anchor)

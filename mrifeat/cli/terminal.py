@@ -124,6 +124,12 @@ def drawing(
         yield lambda draw: save_figure(draw(), path, command)
 
 
+def _skip_the_last_collection() -> None:
+    """As it exits, the interpreter searches all of torch's objects for cycles, which is a fifth of a short command."""
+    if "triton" not in sys.modules:  # it would report its uncollected objects as leaks
+        gc.freeze()
+
+
 def run(app: App, arguments: Sequence[str] | None) -> int:
     """Run `app`. Whatever the user can put right becomes one line on standard error and a non-zero status."""
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -134,7 +140,7 @@ def run(app: App, arguments: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a result is not lost to a terminal that lacks one character
         sys.stdout.reconfigure(errors="backslashreplace")
     app.suppress_keyboard_interrupt = False
-    atexit.register(gc.freeze)  # or the interpreter would search all of torch's objects for cycles as it exits
+    atexit.register(_skip_the_last_collection)
     try:
         app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except (InputError, OSError, CycloptsError) as error:

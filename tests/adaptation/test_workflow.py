@@ -119,6 +119,14 @@ def test_a_tensor_of_slices_and_the_callers_random_state(weights, tiny_config):
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_a_demo_resumes_with_the_steps_that_it_began_with(weights, tmp_path, monkeypatch):
+    recipe = mrifeat.Recipe(slices=1, patches_per_slice=1, batch_size=4)
+    monkeypatch.setattr("mrifeat.adaptation.workflow._DEMO_STEPS", 2)
+    first = mrifeat.adapt(config=recipe, weights=weights, out=tmp_path)
+    monkeypatch.setattr("mrifeat.adaptation.workflow._DEMO_STEPS", 1)
+    assert mrifeat.adapt(config=recipe, weights=weights, out=tmp_path, resume=True).fingerprint() == first.fingerprint()
+
+
 def test_an_anchor_is_the_start_and_its_subjects_stay_on_record(root, run, encoder, tmp_path):
     adapted = mrifeat.adapt(root / "multicoil_val", anchor=run, steps=0, out=tmp_path, config="paper")
     assert adapted.fingerprint() == encoder.fingerprint()

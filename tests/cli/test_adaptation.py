@@ -94,6 +94,12 @@ def test_inspect(cli, tmp_path):
     assert ".png" in cli("inspect", ".", "--figure", "small.h5").err
 
 
+def test_a_command_says_nothing_as_it_exits():
+    # An optimiser imports triton, where torch has it.
+    code = "import mrifeat.cli, torch; mrifeat.cli.main(['--help']); torch.optim.SGD([torch.zeros(1)])"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, mrifeat.cli, recon.cli; mrifeat.cli.main(['--help']); sys.exit('numpy' in sys.modules)"
     assert "adapt" in subprocess.check_output([sys.executable, "-c", code], text=True)
