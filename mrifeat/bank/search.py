@@ -5,7 +5,6 @@ close together, so each result is checked against a bound on that rounding. A qu
 differences alone.
 """
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -53,15 +52,12 @@ def spread_of(features: Tensor) -> Spread:
 
 
 def _products(features: Tensor, queries: Tensor) -> Tensor:
-    """`features @ queries.T`. On a CPU the plain product would make `search` two to five times slower."""
+    """`features @ queries.T`. For many queries on a CPU, the plain product would make `search` half as slow again."""
     if features.is_cpu and len(queries) >= _MANY_QUERIES:
         # oneDNN's convolution uses AVX-512 on AMD processors too, where the matrix product does not.
         as_image, as_filters = features[None, None].permute(0, 3, 1, 2), queries[:, :, None, None]
         return nn.functional.conv2d(as_image, as_filters)[0, :, 0].T
-    # A thin product gets one thread, but a batch of them is shared out.
-    n_parts = math.gcd(len(features), torch.get_num_threads())
-    parts = features.view(n_parts, -1, features.shape[1])
-    return torch.bmm(parts, queries.T.expand(n_parts, -1, -1)).flatten(0, 1)
+    return features @ queries.T
 
 
 def _group_scores(features: Tensor, offsets: Tensor, queries: Tensor) -> Tensor:

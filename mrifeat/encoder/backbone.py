@@ -9,7 +9,6 @@ from mrifeat._core.choices import Backbone, Stem
 from mrifeat._core.errors import InputError
 from mrifeat._core.paths import PathLike
 from mrifeat._core.storage import load_weights, read_tensors
-from mrifeat.encoder.kernels import NarrowConv
 from mrifeat.images.filters import to_cells
 
 _REVISIONS = {
@@ -32,11 +31,8 @@ class Trunk(nn.Module):
         nn.init.kaiming_normal_(self.conv1.weight, mode="fan_out", nonlinearity="relu")
         self.bn1: nn.Module = resnet.bn1
         self.layer1, self.layer2, self.layer3 = resnet.layer1, resnet.layer2, resnet.layer3
-        last_blocks = list(resnet.layer4) if n_stages == 4 else []
-        self.layer4 = nn.Sequential(*last_blocks)
+        self.layer4 = resnet.layer4 if n_stages == 4 else nn.Sequential()
         self.n_stages = n_stages
-        for block in last_blocks:  # its maps are 3×3 for a patch
-            block.conv1, block.conv2 = NarrowConv(block.conv1), NarrowConv(block.conv2)
         self.widths = (64, *(resnet.fc.in_features // 2**halvings for halvings in (3, 2, 1, 0)))
 
     def forward(self, channels: Tensor) -> list[Tensor]:

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from mrifeat.encoder.kernels import convolve
-
 
 class Constant:
     """A tensor that no module owns, so that nothing can train, cast or store it. It goes to each device only once."""
@@ -46,7 +44,7 @@ class FrozenConv(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Convolve."""
         bias = None if self.bias is None else self.bias.to(features)
-        return convolve(features, self.weight.to(features), bias, self.stride, self.padding, self.groups)
+        return nn.functional.conv2d(features, self.weight.to(features), bias, self.stride, self.padding, 1, self.groups)
 
 
 class FrozenLinear(nn.Module):
