@@ -57,7 +57,7 @@ def _products(features: Tensor, queries: Tensor) -> Tensor:
         # oneDNN's convolution uses AVX-512 on AMD processors too, where the matrix product does not.
         as_image, as_filters = features[None, None].permute(0, 3, 1, 2), queries[:, :, None, None]
         return nn.functional.conv2d(as_image, as_filters)[0, :, 0].T
-    return features @ queries.T
+    return (queries @ features.T).T
 
 
 def _group_scores(features: Tensor, offsets: Tensor, queries: Tensor) -> Tensor:
