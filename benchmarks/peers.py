@@ -1,6 +1,7 @@
 """The losses that ours is measured against. Each takes `(prediction, target, data_range)`."""
 
 from functools import partial
+from types import ModuleType
 from unittest.mock import patch
 
 import lpips
@@ -16,8 +17,12 @@ def _batch(image: Tensor, data_range: float) -> Tensor:
     return image.abs().reshape(-1, 1, *image.shape[-2:]) / data_range
 
 
-with patch("torch.jit.interface", lambda cls: cls, create=True):  # gone from torch 2.16, and MONAI 1.6 imports it
-    import monai as monai
+def import_monai() -> ModuleType:
+    """MONAI, which is slow to import. Version 1.6 needs a decorator that torch 2.16 has dropped."""
+    with patch("torch.jit.interface", lambda cls: cls, create=True):
+        import monai
+    return monai
+
 
 # The weights inside the lpips and DISTS packages are in a format that torch now opens only on request.
 _old_format = patch("torch.load", partial(torch.load, weights_only=False))

@@ -24,7 +24,7 @@ from mrifeat.adaptation.objective import contrastive_loss, cutmix, task_loss
 from mrifeat.adaptation.step import Step
 
 from harness import arguments, in_child, peak_megabytes, race, record
-from peers import Lpips, monai
+from peers import Lpips, import_monai
 from workloads import enlarged, slices_of, write_formats
 
 LOSSES: dict[str, Callable[[], torch.nn.Module]] = {
@@ -85,6 +85,7 @@ def volume_memory() -> float:
 
 def volumes(data: Path, device: torch.device) -> dict[str, Any]:
     """Seconds forward and backward over all three planes, beside MONAI's LPIPS-AlexNet on the same slices."""
+    monai = import_monai()
     # Untrained weights take the same time, and need no download.
     with patch("lpips.pretrained_networks.tv.alexnet", lambda **_: torchvision.models.AlexNet()):
         peer = monai.losses.PerceptualLoss(3, "alex", fake_3d_ratio=1.0, pretrained=False)

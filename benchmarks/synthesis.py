@@ -25,7 +25,9 @@ from mrifeat._core.storage import read_json, write_json
 
 from harness import arguments, race, record
 from judges import grid_share, perceptual_judges
-from peers import monai
+from peers import import_monai
+
+monai = import_monai()
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -197,9 +199,8 @@ class Experiment:
         shape = (CROP, CROP) if self.spatial_dims == 2 else VOLUME_CROP
 
         def loss_at(step: int) -> Tensor:
-            crops = sent(
-                random_crops(sources, self.budget.batch, shape, np.random.default_rng([seed, step])), self.device
-            )
+            rng = np.random.default_rng([seed, step])
+            crops = sent(random_crops(sources, self.budget.batch, shape, rng), self.device)
             output, penalty = network(crops)
             return loss(output, crops) + penalty
 

@@ -29,9 +29,8 @@ def test_each_example_lowers_its_loss(name, run, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(PROJECT / "examples")
     monkeypatch.setattr(sys, "argv", [name, str(run)])
-    monkeypatch.setattr(
-        torch.jit, "interface", lambda cls: cls, raising=False
-    )  # MONAI 1.6 imports it; torch 2.16 has none
+    # MONAI 1.6 needs this decorator to import, and torch 2.16 has dropped it.
+    monkeypatch.setattr(torch.jit, "interface", lambda cls: cls, raising=False)
     script = str(PROJECT / "examples" / f"{name}.py")
 
     def losses():

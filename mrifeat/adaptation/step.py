@@ -67,7 +67,7 @@ class _Objective:
         self.trained = parallel(student)
         self.paper_weight = recipe.paper_weight if recipe.has_damage else 1
 
-    def __call__(self, **drawn: Tensor) -> Tensor:
+    def __call__(self, drawn: dict[str, Tensor]) -> Tensor:
         # Autocast keeps its bfloat16 copies of the weights until its outermost block ends, so all passes share them.
         torch.clear_autocast_cache()  # a caller's own block would keep those of an earlier step
         with full_precision(self.student.device):
@@ -126,7 +126,7 @@ class Step:
     def __call__(self, step: int) -> Tensor:
         with full_precision(self.student.device):
             drawn = self._draw(step)
-        return self.objective(**drawn)
+        return self.objective(drawn)
 
     def _draw(self, step: int) -> dict[str, Tensor]:
         """All that is random in a step: the images that the networks see, and the blends."""

@@ -52,7 +52,7 @@ def spread_of(features: Tensor) -> Spread:
 
 
 def _products(features: Tensor, queries: Tensor) -> Tensor:
-    """`features @ queries.T`. For many queries on a CPU, the plain product would make `search` half as slow again."""
+    """`features @ queries.T`. For many queries on a CPU, `search` would take 1.5 times as long with a plain product."""
     if features.is_cpu and len(queries) >= _MANY_QUERIES:
         # oneDNN's convolution uses AVX-512 on AMD processors too, where the matrix product does not.
         as_image, as_filters = features[None, None].permute(0, 3, 1, 2), queries[:, :, None, None]

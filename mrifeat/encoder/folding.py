@@ -39,7 +39,7 @@ class FrozenConv(nn.Module):
         super().__init__()
         self.weight = Constant(weight.contiguous(memory_format=torch.channels_last))
         self.bias = None if bias is None else Constant(bias)
-        self.stride, self.padding, self.groups = (stride, stride), (padding, padding), groups
+        self.stride, self.padding, self.groups = stride, padding, groups
 
     def forward(self, features: Tensor) -> Tensor:
         """Convolve."""
